@@ -1,0 +1,29 @@
+#include "base/error.h"
+
+#include <errno.h>
+
+#include "base/text.h"
+
+G_DEFINE_QUARK(kvmprof_error, kp_error)
+
+void kp_set_file_error(GError **error, const char *action, const char *path)
+{
+    int cause = errno;
+    KpErrorCode code = KP_ERROR_FAILED;
+    const char *fix = "Check the path, and that it names a regular file.";
+
+    if (cause == EACCES || cause == EPERM) {
+        code = KP_ERROR_PERMISSION;
+        fix = "Run kvmprof as root, or as a user who has access to it.";
+    } else if (cause == ENOENT) {
+        code = KP_ERROR_NOT_FOUND;
+        fix = "Check the path.";
+    } else if (cause == ENOSPC || cause == EDQUOT || cause == EFBIG) {
+        fix = "Free some space, or write to another disk.";
+    } else if (cause == EMFILE || cause == ENFILE) {
+        code = KP_ERROR_LIMIT;
+        fix = "Raise the hard limit on open files (ulimit -Hn).";
+    }
+    g_autofree char *shown = kp_printable(path);
+    kp_fail(error, code, "cannot %s %s: %s\n%s", action, shown, g_strerror(cause), fix);
+}

@@ -1,0 +1,31 @@
+/* base/error.h: errors as values. A message is a line with the cause, then a line with the fix. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+
+typedef enum {
+    KP_ERROR_FAILED,
+    KP_ERROR_USAGE, /* A wrong command line: exit status 2. */
+    KP_ERROR_PERMISSION,
+    KP_ERROR_NOT_FOUND,
+    KP_ERROR_UNSUPPORTED,
+    KP_ERROR_MALFORMED,
+    KP_ERROR_LIMIT,
+} KpErrorCode;
+
+#define KP_ERROR (kp_error_quark())
+GQuark kp_error_quark(void);
+
+/* Sets the error and is false. Pass names from outside through kp_printable() first. */
+#define kp_fail(error, code, ...) (g_set_error(error, KP_ERROR, code, __VA_ARGS__), kp_false())
+
+/* The same for a call on a file that failed with errno: "cannot ACTION PATH: reason", and a fix. */
+#define kp_fail_file(error, action, path) (kp_set_file_error(error, action, path), kp_false())
+void kp_set_file_error(GError **error, const char *action, const char *path);
+
+/* Lets kp_fail() stand as a statement, and shows static analysis that it is false. */
+static inline bool kp_false(void)
+{
+    return false;
+}

@@ -1,0 +1,66 @@
+#include "base/record.h"
+
+const char *kp_mode_name(KpMode mode)
+{
+    static const char *const names[KP_N_MODES] = {"guest_kernel", "guest_user", "host_kernel",
+                                                  "host_user", NULL};
+
+    return names[mode];
+}
+
+void kp_sink_record(KpSink *sink, const KpRecord *record)
+{
+    if (sink && sink->record)
+        sink->record(sink, record);
+}
+
+void kp_sink_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
+{
+    if (sink && sink->samples && n_samples)
+        sink->samples(sink, samples, n_samples);
+}
+
+void kp_sink_note(KpSink *sink, uint32_t vm, const char *text)
+{
+    KpNoteRecord note = KP_NOTE_RECORD__INIT;
+
+    note.has_vm = vm != KP_NO_VM;
+    note.vm = note.has_vm ? vm : 0;
+    note.text = (char *)text;
+    KP_SINK_SEND(sink, NOTE, note, &note);
+}
+
+static void tee_record(KpSink *sink, const KpRecord *record)
+{
+    KpTee *tee = (KpTee *)sink;
+
+    kp_sink_record(tee->first, record);
+    kp_sink_record(tee->second, record);
+}
+
+static void tee_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
+{
+    KpTee *tee = (KpTee *)sink;
+
+    kp_sink_samples(tee->first, samples, n_samples);
+    kp_sink_samples(tee->second, samples, n_samples);
+}
+
+KpTee kp_tee(KpSink *first, KpSink *second)
+{
+    return (KpTee){{tee_record, tee_samples}, first, second};
+}
+
+void *kp_message_copy(const void *message)
+{
+    const ProtobufCMessage *original = message;
+    g_autofree uint8_t *packed = g_malloc(protobuf_c_message_get_packed_size(original) + 1);
+    size_t size_bytes = protobuf_c_message_pack(original, packed);
+
+    return protobuf_c_message_unpack(original->descriptor, NULL, size_bytes, packed);
+}
+
+void kp_message_free(void *message)
+{
+    protobuf_c_message_free_unpacked(message, NULL);
+}

@@ -1,0 +1,82 @@
+/* base/record.h: the stream that every source writes and every consumer reads. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/records.pb-c.h"
+
+/* Indexes of VMs, threads and contexts stay below this, so that they can index arrays. */
+#define KP_MAX_INDEX (1U << 22)
+#define KP_MAX_CALLERS 255
+
+/* Recordings hold these numbers. */
+typedef enum {
+    KP_MODE_GUEST_KERNEL,
+    KP_MODE_GUEST_USER,
+    KP_MODE_HOST_KERNEL,
+    KP_MODE_HOST_USER,
+    KP_MODE_UNKNOWN, /* The event cannot tell the guest from the host. */
+    KP_N_MODES,
+} KpMode;
+
+/* "guest_kernel" and so on; NULL for KP_MODE_UNKNOWN. */
+const char *kp_mode_name(KpMode mode);
+
+static inline bool kp_mode_is_guest(KpMode mode)
+{
+    return mode == KP_MODE_GUEST_KERNEL || mode == KP_MODE_GUEST_USER;
+}
+
+typedef struct {
+    uint64_t time_ns;
+    uint64_t period;
+    uint64_t address; /* 0 if unknown. */
+    /* Return addresses on the sample's own side, innermost first, without `address`. */
+    const uint64_t *kernel_callers;
+    const uint64_t *user_callers;
+    uint32_t thread;  /* KpThreadRecord.thread */
+    uint32_t context; /* KpContextRecord.context, or 0. */
+    uint16_t boot;    /* Which of the VM's kernels was running: KpKernelRecord.boot. */
+    uint8_t event;    /* Index in KpRunRecord.events. */
+    uint8_t mode;     /* KpMode */
+    uint8_t n_kernel_callers;
+    uint8_t n_user_callers;
+    bool stack_complete; /* The unwinder reached one of the guest kernel's entry points. */
+} KpSample;
+
+/*
+ * A consumer. It is the first member of its own state, and copies what it wants to keep.
+ * Either function may be NULL. Samples come in no particular order.
+ */
+typedef struct KpSink KpSink;
+struct KpSink {
+    void (*record)(KpSink *sink, const KpRecord *record);
+    void (*samples)(KpSink *sink, const KpSample *samples, size_t n_samples);
+};
+
+/* These do nothing with a NULL sink. */
+void kp_sink_record(KpSink *sink, const KpRecord *record);
+void kp_sink_samples(KpSink *sink, const KpSample *samples, size_t n_samples);
+/* Sends a KpNoteRecord about one VM, or about the run with KP_NO_VM. */
+void kp_sink_note(KpSink *sink, uint32_t vm, const char *text);
+#define KP_NO_VM UINT32_MAX
+
+/* Wraps a message in a KpRecord and sends it: KP_SINK_SEND(sink, VM, vm, &vm_record). */
+#define KP_SINK_SEND(sink, KIND, member, message)                                                  \
+    kp_sink_record(sink, &(KpRecord){.base = PROTOBUF_C_MESSAGE_INIT(&kp_record__descriptor),      \
+                                     .kind_case = KP_RECORD__KIND_##KIND,                          \
+                                     .member = (message)})
+
+/* A sink that feeds two others, in order. */
+typedef struct {
+    KpSink sink;
+    KpSink *first;
+    KpSink *second;
+} KpTee;
+KpTee kp_tee(KpSink *first, KpSink *second);
+
+/* A deep copy of any message, to be freed with kp_message_free(), which accepts NULL. */
+void *kp_message_copy(const void *message);
+void kp_message_free(void *message);

@@ -1,0 +1,38 @@
+#include "base/text.h"
+
+#include <glib.h>
+#include <stdbool.h>
+
+static bool is_harmless(gunichar character)
+{
+    GUnicodeType type = g_unichar_type(character);
+
+    return type != G_UNICODE_CONTROL && type != G_UNICODE_FORMAT &&
+           type != G_UNICODE_LINE_SEPARATOR && type != G_UNICODE_PARAGRAPH_SEPARATOR;
+}
+
+char *kp_printable(const char *text)
+{
+    const char *at = text;
+
+    while (g_ascii_isprint(*at))
+        at++;
+    if (!*at)
+        return g_strndup(text, at - text);
+
+    GString *shown = g_string_new_len(text, at - text);
+    while (*at) {
+        gunichar character = g_utf8_get_char_validated(at, -1);
+
+        if (!g_unichar_validate(character) || (character < 0x80 && !is_harmless(character))) {
+            g_string_append_printf(shown, "\\x%02x", (unsigned char)*at++);
+            continue;
+        }
+        if (is_harmless(character))
+            g_string_append_unichar(shown, character);
+        else
+            g_string_append_printf(shown, "\\u%04x", character);
+        at = g_utf8_next_char(at);
+    }
+    return g_string_free(shown, FALSE);
+}

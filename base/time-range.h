@@ -1,0 +1,25 @@
+/* base/time-range.h: the part of a recording that the user asks for. */
+#pragma once
+
+#include "base/record.h"
+
+/* On the run's clock, with `to_ns` left out. */
+typedef struct {
+    uint64_t from_ns;
+    uint64_t to_ns;
+} KpTimeRange;
+
+/*
+ * Reads "FROM,TO" or "FROM to TO", where either may be empty. Each is an offset from the run's
+ * start ("90", "5m") or a local time ("02:10", "02:10:30", "2027-01-31 02:10"). NULL is all of it.
+ */
+bool kp_time_range_parse(const char *text, const KpRunRecord *run, KpTimeRange *range,
+                         GError **error);
+
+/* An interval belongs to the range that holds its middle, so adjacent ranges share none. */
+static inline bool kp_time_range_holds(KpTimeRange range, uint64_t start_ns, uint64_t end_ns)
+{
+    uint64_t middle_ns = start_ns / 2 + end_ns / 2;
+
+    return middle_ns >= range.from_ns && middle_ns < range.to_ns;
+}

@@ -1,0 +1,46 @@
+#include "base/units.h"
+
+#include <math.h>
+#include <time.h>
+
+#include "base/error.h"
+#include "base/text.h"
+
+double kp_share(uint64_t part, uint64_t whole)
+{
+    if (part == KP_UNKNOWN || whole == KP_UNKNOWN || whole == 0)
+        return NAN;
+    return (double)part / (double)whole;
+}
+
+uint64_t kp_now_ns(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * KP_NS_PER_S + now.tv_nsec;
+}
+
+bool kp_duration_parse(const char *text, uint64_t *duration_ns, GError **error)
+{
+    static const struct {
+        const char *name;
+        double ns;
+    } units[] = {{"", 1e9}, {"us", 1e3}, {"ms", 1e6}, {"s", 1e9}, {"m", 60e9}, {"h", 3600e9}};
+    const double ten_years_ns = 10 * 366 * 24 * 3600e9;
+    const char *unit = text + strspn(text, "0123456789.");
+    char *end = NULL;
+    double number = g_ascii_strtod(text, &end);
+
+    for (size_t i = 0; end == unit && end != text && i < G_N_ELEMENTS(units); i++) {
+        if (g_ascii_strcasecmp(unit, units[i].name) == 0 && number * units[i].ns < ten_years_ns) {
+            *duration_ns = (uint64_t)llround(number * units[i].ns);
+            return true;
+        }
+    }
+    g_autofree char *shown = kp_printable(text);
+    return kp_fail(error, KP_ERROR_USAGE,
+                   "'%s' is not a length of time under ten years\n"
+                   "Give seconds, or a number with a unit: 10, 500ms, 5m, 2h.",
+                   shown);
+}

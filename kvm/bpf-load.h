@@ -1,0 +1,10 @@
+/* kvm/bpf-load.h: what every loader of a BPF program does before and after. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+
+/* Call before opening a skeleton. Fails, with the reason, where BPF is off or cannot work. */
+bool kp_bpf_prepare(GError **error);
+/* Explains errno after a skeleton failed to open, load or attach. Returns false. */
+bool kp_bpf_fail(const char *purpose, GError **error);

@@ -1,0 +1,293 @@
+#include "src/cmd/command.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "base/units.h"
+
+#define MIN_INTERVAL_NS (10 * KP_NS_PER_MS)
+
+typedef struct {
+    KpOptions *options;
+    KpOptionSets sets;
+} Parser;
+
+static bool parse_number(const char *option, const char *text, uint64_t min, uint64_t max,
+                         uint64_t *number, GError **error)
+{
+    if (g_ascii_string_to_unsigned(text, 10, min, max, number, NULL))
+        return true;
+    g_autofree char *shown = kp_printable(text);
+    return kp_fail(error, KP_ERROR_USAGE,
+                   "%s cannot be '%s'\nGive a whole number from %" G_GUINT64_FORMAT
+                   " to %" G_GUINT64_FORMAT ".",
+                   option, shown, min, max);
+}
+
+static bool parse_length(const char *option, const char *text, uint64_t *length_ns, GError **error)
+{
+    if (!kp_duration_parse(text, length_ns, error))
+        return false;
+    if (*length_ns < MIN_INTERVAL_NS)
+        return kp_fail(error, KP_ERROR_USAGE, "%s is too short\nGive 10ms or more.", option);
+    return true;
+}
+
+static gboolean on_pid(const char *option, const char *text, Parser *parser, GError **error)
+{
+    KpTarget *target = &parser->options->target;
+    g_auto(GStrv) words = g_strsplit(*text ? text : ",", ",", -1);
+
+    for (char **word = words; *word; word++) {
+        uint64_t pid = 0;
+
+        if (!parse_number(option, *word, 1, G_MAXINT32, &pid, error))
+            return FALSE;
+        pid_t *pids = g_renew(pid_t, (pid_t *)target->pids, target->n_pids + 1);
+        pids[target->n_pids++] = (pid_t)pid;
+        target->pids = pids;
+    }
+    return TRUE;
+}
+
+static gboolean on_duration(const char *option, const char *text, Parser *parser, GError **error)
+{
+    return parse_length(option, text, &parser->options->duration_ns, error);
+}
+
+static gboolean on_interval(const char *option, const char *text, Parser *parser, GError **error)
+{
+    return parse_length(option, text, &parser->options->interval_ns, error);
+}
+
+static gboolean on_iterations(const char *option, const char *text, Parser *parser, GError **error)
+{
+    return parse_number(option, text, 1, G_MAXINT32, &parser->options->iterations, error);
+}
+
+static gboolean on_freq(const char *option, const char *text, Parser *parser, GError **error)
+{
+    return parse_number(option, text, 1, 1000000, &parser->options->live.sampling.freq_hz, error);
+}
+
+static gboolean on_count(const char *option, const char *text, Parser *parser, GError **error)
+{
+    return parse_number(option, text, 1, G_MAXINT64, &parser->options->live.sampling.period, error);
+}
+
+static gboolean on_limit(const char *option, const char *text, Parser *parser, GError **error)
+{
+    parser->options->has_limit = true;
+    return parse_number(option, text, 0, G_MAXINT32, &parser->options->limit, error);
+}
+
+/* GLib sets a flag through a gboolean, which is wider than a bool. */
+static gboolean on_flag(const char *option, G_GNUC_UNUSED const char *text, Parser *parser,
+                        G_GNUC_UNUSED GError **error)
+{
+    KpLiveOptions *live = &parser->options->live;
+
+    live->sampling.guest_only |= g_str_equal(option, "--guest-only");
+    live->sampling.host_only |= g_str_equal(option, "--host-only");
+    live->sampling.kernel_callchains |= g_str_equal(option, "--kernel-callchains");
+    live->sampling.user_callchains |= g_str_equal(option, "--user-callchains");
+    live->no_guest_memory |= g_str_equal(option, "--no-guest-memory");
+    live->guest_tasks |= g_str_equal(option, "--guest-tasks");
+    return TRUE;
+}
+
+static gboolean on_call_graph(const char *option, const char *text, Parser *parser, GError **error)
+{
+    KpCallGraph *method = &parser->options->live.sampling.call_graph;
+
+    if (!text)
+        *method = MAX(*method, KP_CALL_GRAPH_FRAME_POINTERS);
+    else if (g_ascii_strcasecmp(text, "fp") == 0)
+        *method = KP_CALL_GRAPH_FRAME_POINTERS;
+    else if (g_ascii_strcasecmp(text, "dwarf") == 0)
+        *method = KP_CALL_GRAPH_DWARF;
+    else
+        return kp_fail(error, KP_ERROR_USAGE, "%s has no such method\nGive fp or dwarf.", option);
+    return TRUE;
+}
+
+static const char *format_list(KpOptionSets sets)
+{
+    return sets & KP_OPT_EXPORTS ? "text, json, csv, folded, html, pprof or perf"
+                                 : "text, json or csv";
+}
+
+static gboolean on_format(G_GNUC_UNUSED const char *option, const char *text, Parser *parser,
+                          GError **error)
+{
+    static const char *const names[] = {"text", "json", "csv", "folded", "html", "pprof", "perf"};
+    KpFormat last = parser->sets & KP_OPT_EXPORTS ? KP_FORMAT_PERF : KP_FORMAT_CSV;
+
+    for (KpFormat format = KP_FORMAT_TEXT; format <= last; format++) {
+        if (g_ascii_strcasecmp(text, names[format]) == 0) {
+            parser->options->format = format;
+            return TRUE;
+        }
+    }
+    g_autofree char *shown = kp_printable(text);
+    return kp_fail(error, KP_ERROR_USAGE, "this command has no format '%s'\nGive %s.", shown,
+                   format_list(parser->sets));
+}
+
+/* Values are taken as file names are: as bytes, whatever the locale. */
+#define VALUE(name, letter, callback, value, help)                                                 \
+    {                                                                                              \
+        name, letter, G_OPTION_FLAG_FILENAME, G_OPTION_ARG_CALLBACK, callback, help, value         \
+    }
+#define FLAG(name, letter, callback, help)                                                         \
+    {                                                                                              \
+        name, letter, G_OPTION_FLAG_NO_ARG, G_OPTION_ARG_CALLBACK, callback, help, NULL            \
+    }
+#define TEXT(name, letter, field, value, help)                                                     \
+    {                                                                                              \
+        name, letter, 0, G_OPTION_ARG_FILENAME, &(field), help, value                              \
+    }
+#define LIST(name, letter, field, value, help)                                                     \
+    {                                                                                              \
+        name, letter, 0, G_OPTION_ARG_FILENAME_ARRAY, &(field), help, value                        \
+    }
+
+static void add_shared_entries(GOptionGroup *group, KpOptions *options, KpOptionSets sets)
+{
+    KpSymbolFiles *files = &options->live.symbol_files;
+    const struct {
+        KpOptionSets set;
+        GOptionEntry entries[2];
+    } rows[] = {
+        {KP_OPT_DOMAIN,
+         {LIST("domain", 'd', options->target.domains, "NAME",
+               "A VM's name, UUID or id; repeatable (default: all)")}},
+        {KP_OPT_HOST, {VALUE("pid", 'p', on_pid, "PID", "A VMM process; repeatable")}},
+        {KP_OPT_HOST,
+         {TEXT("connect", 0, options->target.connect_uri, "URI", "A local libvirt URI")}},
+        {KP_OPT_DURATION,
+         {VALUE("duration", 0, on_duration, "TIME", "How long to run: 10, 500ms, 5m")}},
+        {KP_OPT_INTERVAL, {VALUE("interval", 0, on_interval, "TIME", "Time between results")}},
+        {KP_OPT_INTERVAL, {VALUE("iterations", 'n', on_iterations, "N", "Stop after N results")}},
+        {KP_OPT_SIDES, {FLAG("guest-only", 0, on_flag, "Only what runs in the guest")}},
+        {KP_OPT_SIDES, {FLAG("host-only", 0, on_flag, "Only what the host runs for it")}},
+        {KP_OPT_EVENTS,
+         {LIST("event", 'e', options->live.sampling.events, "EVENTS",
+               "Events, written as for perf; repeatable")}},
+        {KP_OPT_RATE, {VALUE("freq", 'F', on_freq, "HZ", "Samples a second for each busy thread")}},
+        {KP_OPT_RATE, {VALUE("count", 'c', on_count, "N", "A sample every N events")}},
+        {KP_OPT_CALL_GRAPH, {FLAG("stacks", 'g', on_call_graph, "Take guest and host stacks")}},
+        {KP_OPT_CALL_GRAPH,
+         {VALUE("call-graph", 0, on_call_graph, "fp|dwarf", "As -g, and how to unwind the VMM")}},
+        {KP_OPT_CALLCHAINS, {FLAG("kernel-callchains", 0, on_flag, "Keep only kernel callers")}},
+        {KP_OPT_CALLCHAINS, {FLAG("user-callchains", 0, on_flag, "Keep only user callers")}},
+        {KP_OPT_GUEST_TASKS, {FLAG("guest-tasks", 0, on_flag, "Name the guest's processes")}},
+        {KP_OPT_GUEST_MEMORY, {FLAG("no-guest-memory", 0, on_flag, "Never read a guest's RAM")}},
+        {KP_OPT_SYMBOL_FILES,
+         {LIST("guestkallsyms", 0, files->kallsyms, "[VM=]FILE",
+               "A guest's /proc/kallsyms or System.map")}},
+        {KP_OPT_SYMBOL_FILES,
+         {LIST("guestmodules", 0, files->modules, "[VM=]FILE", "A guest's /proc/modules")}},
+        {KP_OPT_SYMBOL_FILES,
+         {LIST("guestvmlinux", 0, files->vmlinux, "[VM=]FILE", "A guest's vmlinux")}},
+        {KP_OPT_SYMBOL_FILES,
+         {TEXT("guestmount", 0, files->mount, "DIR", "Guests' root file systems, as DIR/PID")}},
+        {KP_OPT_INPUT, {TEXT("input", 'i', options->input_path, "FILE", "A recording to read")}},
+        {KP_OPT_INPUT,
+         {TEXT("time", 0, options->time_range, "FROM,TO",
+               "Part of it: offsets (10,1m) or clock times (02:10,02:15)")}},
+        {KP_OPT_OUTPUT, {TEXT("output", 'o', options->output_path, "FILE", "Where to write")}},
+        {KP_OPT_FORMAT, {VALUE("format", 0, on_format, "FORMAT", format_list(sets))}},
+        {KP_OPT_LIMIT, {VALUE("limit", 0, on_limit, "N", "Rows for each VM; 0 for all")}},
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(rows); i++)
+        if (sets & rows[i].set)
+            g_option_group_add_entries(group, rows[i].entries);
+}
+
+static bool check_combination(const KpOptions *options, const KpCommand *command, GError **error)
+{
+    const KpSampling *sampling = &options->live.sampling;
+
+    if (options->arguments[0] && !command->arguments) {
+        g_autofree char *shown = kp_printable(options->arguments[0]);
+        return kp_fail(error, KP_ERROR_USAGE, "%s takes no argument '%s'\nSee kvmprof %s --help.",
+                       command->name, shown, command->name);
+    }
+    if (sampling->guest_only && sampling->host_only)
+        return kp_fail(error, KP_ERROR_USAGE,
+                       "--guest-only and --host-only leave nothing\nGive neither for both sides.");
+    if (sampling->freq_hz && sampling->period)
+        return kp_fail(error, KP_ERROR_USAGE, "-F and -c both set the rate\nGive one of them.");
+    if (options->live.guest_tasks && options->live.no_guest_memory)
+        return kp_fail(error, KP_ERROR_USAGE,
+                       "--guest-tasks reads guest memory, which --no-guest-memory forbids\n"
+                       "Give one of them.");
+    return true;
+}
+
+/* GLib leaves "--" in place if an option follows it. */
+static char **arguments_of(char **argv)
+{
+    GPtrArray *arguments = g_ptr_array_new();
+    bool separated = false;
+
+    for (char **word = argv + 1; *word; word++) {
+        if (!separated && g_str_equal(*word, "--"))
+            separated = true;
+        else
+            g_ptr_array_add(arguments, g_strdup(*word));
+    }
+    g_ptr_array_add(arguments, NULL);
+    return (char **)g_ptr_array_free(arguments, FALSE);
+}
+
+bool kp_options_parse(KpOptions *options, const KpCommand *command, char **argv, GError **error)
+{
+    Parser parser = {options, command->option_sets};
+    g_autofree char *program = g_strconcat("kvmprof ", command->name, NULL);
+    g_autofree char *footer = g_strdup_printf("Examples:\n%s\nSee kvmprof-%s(1) for more.",
+                                              command->examples, command->name);
+    g_autoptr(GOptionContext) context = g_option_context_new(command->arguments);
+    GOptionGroup *group = g_option_group_new(NULL, NULL, NULL, &parser, NULL);
+    g_auto(GStrv) words = g_strdupv(argv);
+    g_autoptr(GError) cause = NULL;
+
+    g_set_prgname(program);
+    g_option_context_set_summary(context, command->summary);
+    g_option_context_set_description(context, footer);
+    if (command->entries)
+        g_option_group_add_entries(group, command->entries);
+    add_shared_entries(group, options, command->option_sets);
+    g_option_context_set_main_group(context, group);
+
+    if (g_option_context_parse_strv(context, &words, &cause)) {
+        options->arguments = arguments_of(words);
+        return check_combination(options, command, error);
+    }
+    if (cause->domain == KP_ERROR)
+        return kp_fail(error, KP_ERROR_USAGE, "%s", cause->message);
+    g_autofree char *shown = kp_printable(cause->message);
+    return kp_fail(error, KP_ERROR_USAGE, "%s\nSee %s --help.", shown, program);
+}
+
+size_t kp_options_limit(const KpOptions *options, size_t text_default)
+{
+    return options->has_limit || options->format != KP_FORMAT_TEXT ? options->limit : text_default;
+}
+
+void kp_options_clear(KpOptions *options)
+{
+    g_strfreev(options->target.domains);
+    g_free((void *)options->target.pids);
+    g_free((void *)options->target.connect_uri);
+    g_strfreev(options->live.sampling.events);
+    g_strfreev(options->live.symbol_files.kallsyms);
+    g_strfreev(options->live.symbol_files.modules);
+    g_strfreev(options->live.symbol_files.vmlinux);
+    g_free(options->live.symbol_files.mount);
+    g_free(options->input_path);
+    g_free(options->time_range);
+    g_free(options->output_path);
+    g_strfreev(options->arguments);
+}

@@ -1,0 +1,33 @@
+/* src/diagnose/budget.h: every second of a thread, in exactly one of eight parts. */
+#pragma once
+
+#include "base/record.h"
+
+typedef enum {
+    KP_PART_GUEST,
+    KP_PART_EXITS,
+    KP_PART_VMM,
+    KP_PART_HALT_POLLING,
+    KP_PART_WAITING,
+    KP_PART_THROTTLED,
+    KP_PART_BLOCKED,
+    KP_PART_IDLE,
+    KP_N_PARTS,
+} KpPart;
+
+typedef struct {
+    uint64_t ns[KP_N_PARTS];
+} KpBudget;
+
+/* The four sums that reports show. KP_UNKNOWN where the host could not tell. */
+typedef struct {
+    uint64_t guest_ns;
+    uint64_t host_ns;
+    uint64_t waiting_ns;
+    uint64_t idle_ns;
+} KpTimeSplit;
+
+/* Adds an interval to `budgets`, a cleared array of KpBudget by thread index, which it grows. */
+void kp_budgets_add_interval(GArray *budgets, const KpInterval *interval);
+void kp_budget_add(KpBudget *sum, const KpBudget *budget);
+KpTimeSplit kp_budget_split(const KpBudget *budget);

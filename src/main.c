@@ -1,0 +1,109 @@
+#include "config.h"
+
+#include <errno.h>
+#include <locale.h>
+#include <signal.h>
+#include <sys/resource.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "src/cmd/command.h"
+#include "src/output/table.h"
+
+#pragma weak kp_cmd_doctor
+#pragma weak kp_cmd_events
+#pragma weak kp_cmd_exits
+#pragma weak kp_cmd_list
+#pragma weak kp_cmd_monitor
+#pragma weak kp_cmd_record
+#pragma weak kp_cmd_report
+#pragma weak kp_cmd_stat
+#pragma weak kp_cmd_symbols
+#pragma weak kp_cmd_top
+#pragma weak kp_cmd_why
+
+#define EXIT_USAGE 2
+
+static const KpCommand *const commands[] = {
+    &kp_cmd_top,    &kp_cmd_why,  &kp_cmd_record,  &kp_cmd_report,  &kp_cmd_exits,  &kp_cmd_stat,
+    &kp_cmd_events, &kp_cmd_list, &kp_cmd_symbols, &kp_cmd_monitor, &kp_cmd_doctor,
+};
+
+static int exit_status;
+
+void kp_set_exit_status(int status)
+{
+    exit_status = status;
+}
+
+static void print_help(FILE *out)
+{
+    fputs("Usage: kvmprof COMMAND [OPTION...]\n\n"
+          "Profile KVM guests from the hypervisor, with nothing installed in them.\n\n",
+          out);
+    for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
+        if (commands[i])
+            fprintf(out, "  %-9s%s\n", commands[i]->name, commands[i]->summary);
+    fputs("\nkvmprof COMMAND --help gives a command's options and examples.\n", out);
+}
+
+/* Each sampled thread takes a file or two, and hosts have thousands. */
+static void raise_file_limit(void)
+{
+    struct rlimit files;
+
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+}
+
+static bool run_command(char **argv, GError **error)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
+        if (commands[i] && g_str_equal(argv[0], commands[i]->name)) {
+            g_auto(KpOptions) options = {0};
+
+            return kp_options_parse(&options, commands[i], argv, error) &&
+                   commands[i]->run(&options, error);
+        }
+    }
+    g_autofree char *shown = kp_printable(argv[0]);
+    return kp_fail(error, KP_ERROR_USAGE, "there is no command '%s'\nSee kvmprof --help.", shown);
+}
+
+static bool run(char **argv, GError **error)
+{
+    if (g_str_equal(argv[0], "help") && argv[1])
+        return run_command((char *[]){argv[1], "--help", NULL}, error);
+    if (g_strv_contains((const char *[]){"--help", "-h", "help", NULL}, argv[0]))
+        print_help(stdout);
+    else if (g_str_equal(argv[0], "--version"))
+        puts(PACKAGE_STRING);
+    else if (!run_command(argv, error))
+        return false;
+
+    if ((fflush(stdout) != 0 || ferror(stdout)) && errno != EPIPE)
+        return kp_fail_file(error, "write to", "standard output");
+    return true;
+}
+
+int main(int argc, char **argv)
+{
+    g_autoptr(GError) error = NULL;
+
+    if (argc < 2) {
+        print_help(stderr);
+        return EXIT_USAGE;
+    }
+    /* Characters follow the user's locale; numbers and messages do not. */
+    setlocale(LC_CTYPE, "");
+    /* A file past its size limit is then an error like a full disk. */
+    signal(SIGXFSZ, SIG_IGN);
+    raise_file_limit();
+
+    if (run(argv + 1, &error))
+        return exit_status;
+    kp_warn(error->message);
+    return g_error_matches(error, KP_ERROR, KP_ERROR_USAGE) ? EXIT_USAGE : EXIT_FAILURE;
+}

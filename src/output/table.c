@@ -1,0 +1,265 @@
+#include "src/output/table.h"
+
+#include <inttypes.h>
+#include <libsmartcols/libsmartcols.h>
+#include <math.h>
+
+#include "base/text.h"
+#include "base/units.h"
+
+#define CELL(type, column, row) (*(const type *)((const char *)(row) + (column)->offset))
+
+typedef const char *Text;
+
+static const void *row_at(KpTable table, size_t index)
+{
+    return (const char *)table.rows + index * table.row_bytes;
+}
+
+static size_t rows_within(KpTable table, size_t limit)
+{
+    return limit ? MIN(limit, table.n_rows) : table.n_rows;
+}
+
+static bool is_unknown(const KpColumn *column, const void *row)
+{
+    switch (column->kind) {
+    case KP_COLUMN_TEXT:
+        return !CELL(Text, column, row) || !*CELL(Text, column, row);
+    case KP_COLUMN_SHARE:
+    case KP_COLUMN_NUMBER:
+        return !isfinite(CELL(double, column, row));
+    default:
+        return CELL(uint64_t, column, row) == KP_UNKNOWN;
+    }
+}
+
+char *kp_ns_text(uint64_t ns)
+{
+    if (ns == KP_UNKNOWN)
+        return g_strdup("-");
+    if (ns == 0 || ns >= KP_NS_PER_S)
+        return g_strdup_printf("%.2f s", (double)ns / KP_NS_PER_S);
+    if (ns >= KP_NS_PER_MS)
+        return g_strdup_printf("%.1f ms", (double)ns / KP_NS_PER_MS);
+    return g_strdup_printf("%.1f us", (double)ns / KP_NS_PER_US);
+}
+
+char *kp_cell_text(const KpColumn *column, const void *row)
+{
+    if (is_unknown(column, row))
+        return g_strdup("-");
+    switch (column->kind) {
+    case KP_COLUMN_TEXT:
+        return kp_printable(CELL(Text, column, row));
+    case KP_COLUMN_COUNT:
+        return g_strdup_printf("%" PRIu64, CELL(uint64_t, column, row));
+    case KP_COLUMN_NS:
+        return kp_ns_text(CELL(uint64_t, column, row));
+    case KP_COLUMN_BYTES:
+        return g_format_size_full(CELL(uint64_t, column, row), G_FORMAT_SIZE_IEC_UNITS);
+    case KP_COLUMN_SHARE:
+        return g_strdup_printf("%.1f%%", 100 * CELL(double, column, row));
+    default:
+        return g_strdup_printf("%.*f", fabs(CELL(double, column, row)) < 100 ? 2 : 0,
+                               CELL(double, column, row));
+    }
+}
+
+static void write_indented(char *text, const char *indent, FILE *out)
+{
+    for (char *line; (line = strsep(&text, "\n"));)
+        if (*line)
+            fprintf(out, "%s%s\n", indent, g_strchomp(line));
+}
+
+void kp_table_write_text(KpTable table, size_t limit, const char *indent, FILE *out)
+{
+    struct libscols_table *sheet = scols_new_table();
+    char *text = NULL;
+
+    /* Cells are escaped already, and a name must never be cut to fit. */
+    scols_table_enable_noencoding(sheet, true);
+    scols_table_set_termforce(sheet, SCOLS_TERMFORCE_NEVER);
+    scols_table_set_column_separator(sheet, "  ");
+    for (const KpColumn *column = table.columns; column < table.columns + table.n_columns; column++)
+        if (column->heading)
+            scols_table_new_column(sheet, column->heading, 0,
+                                   column->kind == KP_COLUMN_TEXT ? 0 : SCOLS_FL_RIGHT);
+
+    for (size_t row = 0; row < rows_within(table, limit); row++) {
+        struct libscols_line *line = scols_table_new_line(sheet, NULL);
+
+        for (size_t i = 0, cell = 0; i < table.n_columns; i++)
+            if (table.columns[i].heading)
+                scols_line_refer_data(line, cell++,
+                                      kp_cell_text(&table.columns[i], row_at(table, row)));
+    }
+    if (scols_print_table_to_string(sheet, &text) == 0)
+        write_indented(text, indent, out);
+    free(text);
+    scols_unref_table(sheet);
+}
+
+/* Nine decimals keep every nanosecond, and never take an exponent. */
+static const char *decimal(double number, char buffer[G_ASCII_DTOSTR_BUF_SIZE])
+{
+    if (fabs(number) >= 1e18)
+        return g_ascii_dtostr(buffer, G_ASCII_DTOSTR_BUF_SIZE, number);
+
+    char *end = strchr(g_ascii_formatd(buffer, G_ASCII_DTOSTR_BUF_SIZE, "%.9f", number), '\0');
+    while (end[-1] == '0' && end[-2] != '.')
+        *--end = '\0';
+    return buffer;
+}
+
+static void write_csv_text(const char *text, FILE *out)
+{
+    g_autofree char *shown = kp_printable(text);
+    bool quoted = strpbrk(shown, ",\";") != NULL;
+
+    if (quoted)
+        fputc('"', out);
+    /* A spreadsheet would run it as a formula. */
+    if (strspn(shown + strspn(shown, " "), "=+-@"))
+        fputc('\'', out);
+    for (const char *at = shown; *at; at++) {
+        if (*at == '"')
+            fputc_unlocked('"', out);
+        fputc_unlocked(*at, out);
+    }
+    if (quoted)
+        fputc('"', out);
+}
+
+static void write_csv_cell(const KpColumn *column, const void *row, FILE *out)
+{
+    char buffer[G_ASCII_DTOSTR_BUF_SIZE];
+
+    if (is_unknown(column, row))
+        return;
+    if (column->kind == KP_COLUMN_TEXT)
+        write_csv_text(CELL(Text, column, row), out);
+    else if (column->kind == KP_COLUMN_NS)
+        fputs(decimal((double)CELL(uint64_t, column, row) / KP_NS_PER_S, buffer), out);
+    else if (column->kind == KP_COLUMN_SHARE || column->kind == KP_COLUMN_NUMBER)
+        fputs(decimal(CELL(double, column, row), buffer), out);
+    else
+        fprintf(out, "%" PRIu64, CELL(uint64_t, column, row));
+}
+
+/* A NULL row is the heading. */
+static void write_csv_line(KpTable table, const void *row, const char *vm, FILE *out)
+{
+    const char *separator = vm ? "," : "";
+
+    if (vm)
+        write_csv_text(vm, out);
+    for (size_t i = 0; i < table.n_columns; i++) {
+        if (!table.columns[i].key)
+            continue;
+        fputs(separator, out);
+        separator = ",";
+        if (row)
+            write_csv_cell(&table.columns[i], row, out);
+        else
+            write_csv_text(table.columns[i].key, out);
+    }
+    fputc('\n', out);
+}
+
+void kp_table_write_csv_heading(KpTable table, bool with_vm, FILE *out)
+{
+    write_csv_line(table, NULL, with_vm ? "vm" : NULL, out);
+}
+
+void kp_table_write_csv_rows(KpTable table, size_t limit, const char *vm, FILE *out)
+{
+    for (size_t row = 0; row < rows_within(table, limit); row++)
+        write_csv_line(table, row_at(table, row), vm, out);
+}
+
+json_object *kp_json_text(const char *text)
+{
+    if (!text || !*text)
+        return NULL;
+    g_autofree char *valid = g_utf8_make_valid(text, -1);
+    return json_object_new_string(valid);
+}
+
+json_object *kp_json_count(uint64_t count)
+{
+    return count == KP_UNKNOWN ? NULL : json_object_new_uint64(count);
+}
+
+json_object *kp_json_seconds(uint64_t ns)
+{
+    return kp_json_number(kp_share(ns, KP_NS_PER_S));
+}
+
+json_object *kp_json_number(double number)
+{
+    char buffer[G_ASCII_DTOSTR_BUF_SIZE];
+
+    return isfinite(number) ? json_object_new_double_s(number, decimal(number, buffer)) : NULL;
+}
+
+static json_object *cell_json(const KpColumn *column, const void *row)
+{
+    switch (column->kind) {
+    case KP_COLUMN_TEXT:
+        return kp_json_text(CELL(Text, column, row));
+    case KP_COLUMN_NS:
+        return kp_json_seconds(CELL(uint64_t, column, row));
+    case KP_COLUMN_SHARE:
+    case KP_COLUMN_NUMBER:
+        return kp_json_number(CELL(double, column, row));
+    default:
+        return kp_json_count(CELL(uint64_t, column, row));
+    }
+}
+
+json_object *kp_table_row_json(KpTable table, size_t row)
+{
+    json_object *object = json_object_new_object();
+
+    for (const KpColumn *column = table.columns; column < table.columns + table.n_columns; column++)
+        if (column->key)
+            json_object_object_add(object, column->key, cell_json(column, row_at(table, row)));
+    return object;
+}
+
+json_object *kp_table_json(KpTable table, size_t limit)
+{
+    json_object *array = json_object_new_array();
+
+    for (size_t row = 0; row < rows_within(table, limit); row++)
+        json_object_array_add(array, kp_table_row_json(table, row));
+    return array;
+}
+
+json_object *kp_json_document(void)
+{
+    json_object *document = json_object_new_object();
+
+    json_object_object_add(document, "version", json_object_new_int(1));
+    return document;
+}
+
+void kp_json_write(json_object *document, FILE *out)
+{
+    fputs(json_object_to_json_string_ext(document, JSON_C_TO_STRING_NOSLASHESCAPE), out);
+    fputc('\n', out);
+    json_object_put(document);
+}
+
+void kp_warn(const char *text)
+{
+    g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
+
+    for (char **line = lines; *line; line++) {
+        g_autofree char *shown = kp_printable(*line);
+
+        fprintf(stderr, "%s%s\n", line == lines ? "kvmprof: " : "", shown);
+    }
+}

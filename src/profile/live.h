@@ -1,0 +1,27 @@
+/* src/profile/live.h: the live host as a source of records: samples, names, time and exits. */
+#pragma once
+
+#include "kvm/observer.h"
+#include "kvm/sampler.h"
+#include "src/profile/names.h"
+
+typedef struct {
+    KpSampling sampling;
+    KpSymbolFiles symbol_files;
+    bool no_guest_memory;
+    bool guest_tasks;
+    bool with_diagnosis; /* Also blame, evidence and exits. */
+    bool samples_only;   /* The caller observes the VMs itself. */
+} KpLiveOptions;
+
+typedef struct KpLive KpLive;
+
+/*
+ * Starts sampling the selected VMs, and makes `sink` the sink of `vms`. Rings are emptied from
+ * GLib's default main context, which must be running between ticks.
+ */
+KpLive *kp_live_start(KpVms *vms, const KpLiveOptions *options, KpSink *sink, GError **error);
+/* Refreshes the VMs and sends everything up to now, ending with a KpClockRecord. */
+void kp_live_tick(KpLive *live, bool last);
+void kp_live_free(KpLive *live);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpLive, kp_live_free)

@@ -1,0 +1,94 @@
+/* src/profile/profile.h: a stream of records, summed by stack and then named. */
+#pragma once
+
+#include "base/roster.h"
+#include "src/diagnose/budget.h"
+#include "src/profile/names.h"
+
+/* What is kept apart. Less detail takes less memory and time. */
+typedef enum {
+    KP_DETAIL_THREADS = 1 << 0,   /* Else the threads of one role in a VM are one. */
+    KP_DETAIL_STACKS = 1 << 1,    /* Else a stack is its innermost frame. */
+    KP_DETAIL_ADDRESSES = 1 << 2, /* Else a frame's address is its function's. */
+} KpDetail;
+
+typedef struct {
+    char **domains;         /* NULL for every selected VM. */
+    const GArray *vcpus;    /* uint32_t; NULL for every thread. */
+    const char *time_range; /* For kp_time_range_parse(). */
+    bool guest_only;
+    bool host_only;
+    bool no_kernel_callers;
+    bool no_user_callers;
+    const char *event; /* Events cannot be added up, so a profile has one. NULL for the first. */
+} KpProfileFilter;
+
+typedef enum {
+    KP_FRAME_CODE,
+    KP_FRAME_EXIT, /* `name.symbol` is the exit's reason. */
+} KpFrameKind;
+
+/* Frames are shared between stacks: equal frames are equal pointers. */
+typedef struct {
+    KpName name;
+    uint64_t address; /* At run time; 0 for an unnamed frame without KP_DETAIL_ADDRESSES. */
+    KpSpace space;
+    KpFrameKind kind;
+    uint32_t index; /* In KpNamedProfile.frames. */
+} KpFrame;
+
+typedef struct {
+    uint32_t vm;
+    uint32_t thread; /* Without KP_DETAIL_THREADS, the VM's first thread of the same role. */
+    const KpContextRecord *context; /* NULL if there is none. */
+    KpMode mode;
+    bool complete;
+    /*
+     * Outermost first. A host sample in an exit has the guest function that caused it, the exit,
+     * the VMM's frames and the host kernel's. The last one is where the sample fell.
+     */
+    const KpFrame *const *frames;
+    uint32_t n_frames;
+    uint64_t samples;
+    uint64_t weight; /* The sum of the periods. Shares come from this. */
+} KpStack;
+
+typedef struct {
+    const KpVmRecord *record;
+    const KpStack *stacks; /* Distinct, in no particular order. */
+    size_t n_stacks;
+    uint64_t samples[KP_N_MODES];
+    uint64_t weights[KP_N_MODES];
+    uint64_t weight;
+    GPtrArray *notes; /* Texts: a cause and a fix. */
+} KpVmProfile;
+
+/* It points into its KpProfile, and lasts until that takes another record or is reset. */
+typedef struct {
+    const KpRoster *roster;
+    KpNames *names;
+    const char *event;
+    uint64_t duration_ns; /* KP_UNKNOWN if the samples have no times. */
+    uint64_t lost_samples;
+    uint64_t throttles;
+    GPtrArray *notes;
+    GArray *vms;           /* KpVmProfile, heaviest first. */
+    GPtrArray *frames;     /* KpFrame */
+    const GArray *budgets; /* KpBudget by thread index; empty if no time was accounted. */
+    struct KpNamedStorage *storage;
+} KpNamedProfile;
+
+typedef struct KpProfile KpProfile;
+
+/* The filter's lists and `names` must outlive it. It gives `names` every record. */
+KpProfile *kp_profile_new(const KpProfileFilter *filter, KpDetail detail, KpNames *names);
+KpSink *kp_profile_sink(KpProfile *profile);
+/* Fails if the filter names a VM or an event that the stream did not have. */
+KpNamedProfile *kp_profile_name(KpProfile *profile, GError **error);
+/* Forgets samples and times, and keeps who is who, as between two screens. */
+void kp_profile_reset(KpProfile *profile);
+void kp_profile_free(KpProfile *profile);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpProfile, kp_profile_free)
+
+void kp_named_profile_free(KpNamedProfile *named);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpNamedProfile, kp_named_profile_free)
