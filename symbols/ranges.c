@@ -1,0 +1,108 @@
+#include "symbols/ranges.h"
+
+/* Code comes in clusters, such as a kernel and its modules, with far more than this between. */
+#define CLUSTER_GAP_BYTES (UINT64_C(4) << 20)
+#define BUCKETS_PER_RANGE 2
+
+/* A cluster is cut into equal buckets, and each knows the last range to start before it does. */
+typedef struct {
+    uint64_t start;
+    uint32_t first_bucket;
+    uint32_t n_buckets;
+    unsigned shift;
+} Cluster;
+
+struct KpRanges {
+    const KpRange *sorted;
+    GArray *clusters;
+    uint32_t *buckets;
+    uint32_t n_buckets;
+};
+
+static void add_cluster(KpRanges *ranges, uint32_t first, uint32_t last)
+{
+    const KpRange *sorted = ranges->sorted;
+    Cluster cluster = {.start = sorted[first].start, .first_bucket = ranges->n_buckets};
+    uint64_t span = sorted[last].start - cluster.start;
+
+    while (span >> cluster.shift >= (uint64_t)(last - first + 1) * BUCKETS_PER_RANGE)
+        cluster.shift++;
+    cluster.n_buckets = (uint32_t)(span >> cluster.shift) + 1;
+
+    uint32_t *buckets = ranges->buckets + cluster.first_bucket;
+    uint32_t at = first;
+    for (uint64_t bucket = 0; bucket < cluster.n_buckets; bucket++) {
+        while (at < last && sorted[at + 1].start - cluster.start <= bucket << cluster.shift)
+            at++;
+        buckets[bucket] = at;
+    }
+    buckets[cluster.n_buckets] = last;
+    ranges->n_buckets += cluster.n_buckets + 1;
+    g_array_append_val(ranges->clusters, cluster);
+}
+
+KpRanges *kp_ranges_new(const KpRange *sorted, size_t n_ranges)
+{
+    KpRanges *ranges = g_new0(KpRanges, 1);
+    uint32_t first = 0;
+
+    ranges->sorted = sorted;
+    ranges->clusters = g_array_new(false, false, sizeof(Cluster));
+    ranges->buckets = g_new(uint32_t, n_ranges * (BUCKETS_PER_RANGE + 1));
+    for (uint32_t i = 0; i < n_ranges; i++) {
+        if (i + 1 == n_ranges || sorted[i + 1].start - sorted[i].start > CLUSTER_GAP_BYTES) {
+            add_cluster(ranges, first, i);
+            first = i + 1;
+        }
+    }
+    return ranges;
+}
+
+static const Cluster *find_cluster(const KpRanges *ranges, uint64_t address)
+{
+    const Cluster *cluster = (const Cluster *)ranges->clusters->data;
+    size_t n_left = ranges->clusters->len;
+
+    if (n_left == 0 || address < cluster->start)
+        return NULL;
+    for (; n_left > 1; n_left -= n_left / 2)
+        cluster += cluster[n_left / 2].start <= address ? n_left / 2 : 0;
+    return cluster;
+}
+
+const KpRange *kp_ranges_find(const KpRanges *ranges, uint64_t address)
+{
+    const Cluster *cluster = find_cluster(ranges, address);
+    if (!cluster)
+        return NULL;
+
+    uint64_t nth = MIN((address - cluster->start) >> cluster->shift, cluster->n_buckets - 1);
+    const uint32_t *bucket = ranges->buckets + cluster->first_bucket + nth;
+    const KpRange *range = ranges->sorted + bucket[0];
+
+    for (size_t n_left = bucket[1] - bucket[0] + 1; n_left > 1; n_left -= n_left / 2)
+        range += range[n_left / 2].start <= address ? n_left / 2 : 0;
+    return address - range->start < range->size_bytes ? range : NULL;
+}
+
+void kp_ranges_free(KpRanges *ranges)
+{
+    if (!ranges)
+        return;
+    g_array_unref(ranges->clusters);
+    g_free(ranges->buckets);
+    g_free(ranges);
+}
+
+static int by_start(const void *a, const void *b)
+{
+    const KpRange *left = a;
+    const KpRange *right = b;
+
+    return (left->start > right->start) - (left->start < right->start);
+}
+
+void kp_ranges_sort(GArray *ranges)
+{
+    g_array_sort(ranges, by_start);
+}
