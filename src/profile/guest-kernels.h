@@ -2,24 +2,20 @@
  */
 #pragma once
 
-#include "kvm/vms.h"
-#include "symbols/symtab.h"
-
-typedef enum {
-    KP_READ_NAMES = 1 << 0,
-    KP_READ_STACKS = 1 << 1,
-    KP_READ_TASKS = 1 << 2,
-} KpReadPurpose;
+#include "kvm/guest-ram.h"
+#include "symbols/modules.h"
 
 typedef struct {
-    uint16_t boot; /* Changes when the guest boots another kernel, or may have. */
-    bool searching;
+    uint16_t boot;       /* Changes when the guest boots another kernel, or may have. */
+    uint32_t generation; /* Changes with `boot`, and whenever either table does. */
+    bool searching;      /* Names are on their way: the first ones, or those of new modules. */
     const char *problem; /* With no `symbols` and not searching: the cause and the fix. */
     const char *release;
-    GBytes *build_id; /* NULL if unknown. */
-    uint64_t kaslr_offset;
+    GBytes *build_id;               /* NULL if unknown. */
+    uint64_t kaslr_offset;          /* KP_UNKNOWN if unknown. */
     const KpSymtab *symbols;        /* The kernel's own, at run-time addresses. */
     const KpSymtab *module_symbols; /* Modules and BPF programs; may be NULL. */
+    const GArray *modules;          /* KpModule; NULL with `module_symbols`. */
 } KpGuestKernel;
 
 typedef struct KpGuestKernels KpGuestKernels;

@@ -1,0 +1,27 @@
+/* symbols/modules.h: the code that a guest kernel has loaded: modules and BPF programs. */
+#pragma once
+
+#include "symbols/linux.h"
+
+#define KP_MAX_MODULES 4096
+
+typedef struct {
+    char name[64];
+    KpGuestVirt address; /* Of its struct module. */
+    KpGuestVirt text_start;
+    uint64_t text_bytes;
+} KpModule;
+
+/* KpModule, newest first. Empty without BTF, or if the guest's list is broken. */
+GArray *kp_linux_modules(const KpLinux *kernel);
+
+typedef struct {
+    GArray *modules;   /* KpModule */
+    KpSymtab *symbols; /* In the order of /proc/kallsyms. BPF programs are in the module "bpf". */
+    GArray *witnesses; /* KpGuestPhys: words of which one changes when more code is loaded. */
+    bool watched;      /* False if a module can be loaded with no witness changing. */
+} KpLoadedCode;
+
+void kp_loaded_code_read(KpLoadedCode *code, const KpLinux *kernel);
+void kp_loaded_code_clear(KpLoadedCode *code);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(KpLoadedCode, kp_loaded_code_clear)
