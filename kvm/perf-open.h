@@ -12,3 +12,16 @@
  */
 int kp_perf_open(const struct perf_event_attr *attr, const char *name, pid_t tid, int cpu,
                  int group_fd, GError **error);
+/* As read(). A pinned event that has lost its counter gives 0 bytes. */
+ssize_t kp_perf_read(int fd, void *buffer, size_t size_bytes);
+/* Says why an event's ring could not be mapped, from errno, which it keeps. */
+void kp_perf_set_map_error(GError **error, size_t size_bytes);
+
+/* The kernel's side of the above. Tests stand in for it, to act as hosts that they do not run on.
+ */
+typedef struct {
+    int (*open)(const struct perf_event_attr *attr, pid_t tid, int cpu, int group_fd);
+    ssize_t (*read)(int fd, void *buffer, size_t size_bytes);
+} KpPerfKernel;
+
+void kp_perf_substitute(KpPerfKernel substitute);
