@@ -14,5 +14,7 @@ typedef enum {
 KpObserver *kp_observer_new(const KpVms *vms, KpObserveFlags flags);
 /* Ends the interval, sends it as a KpInterval and starts the next. Call it after a refresh. */
 void kp_observer_read(KpObserver *observer, KpSink *sink);
+/* Sends the settings that earlier intervals carried, for a sink that joins late. */
+void kp_observer_describe(const KpObserver *observer, KpSink *sink);
 void kp_observer_free(KpObserver *observer);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpObserver, kp_observer_free)

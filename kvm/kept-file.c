@@ -1,0 +1,62 @@
+#include "kvm/kept-file.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "kvm/procfs.h"
+
+#define CHUNK_BYTES 16384
+
+KpKeptFile kp_kept_file(const char *path_format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, path_format);
+    KpKeptFile file = {.path = g_strdup_vprintf(path_format, arguments)};
+    va_end(arguments);
+    return file;
+}
+
+static int borrow(KpKeptFile *file)
+{
+    if (file->is_open)
+        return file->fd;
+
+    file->fd = file->path ? open(file->path, O_RDONLY | O_CLOEXEC) : -1;
+    file->is_open = file->fd >= 0 && file->fd < sysconf(_SC_OPEN_MAX) / 2;
+    return file->fd;
+}
+
+static void give_back(const KpKeptFile *file)
+{
+    if (!file->is_open && file->fd >= 0)
+        close(file->fd);
+}
+
+bool kp_kept_file_read(KpKeptFile *file, char *buffer, size_t size_bytes)
+{
+    bool ok = kp_read_fd(borrow(file), buffer, size_bytes);
+
+    give_back(file);
+    return ok;
+}
+
+char *kp_kept_file_read_all(KpKeptFile *file, GString *buffer)
+{
+    int fd = borrow(file);
+    char chunk[CHUNK_BYTES];
+
+    g_string_truncate(buffer, 0);
+    for (ssize_t length; (length = pread(fd, chunk, sizeof(chunk), (off_t)buffer->len)) > 0;)
+        g_string_append_len(buffer, chunk, length);
+    give_back(file);
+    return buffer->str;
+}
+
+void kp_kept_file_clear(KpKeptFile *file)
+{
+    if (file->is_open)
+        close(file->fd);
+    g_free(file->path);
+    *file = (KpKeptFile){0};
+}

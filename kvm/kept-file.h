@@ -1,0 +1,21 @@
+/* kvm/kept-file.h: a file of /proc or a cgroup that is read again and again. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+
+/* All zeros is a file that cannot be read. */
+typedef struct {
+    char *path;
+    int fd;
+    bool is_open;
+} KpKeptFile;
+
+/* Opens nothing yet. */
+KpKeptFile kp_kept_file(const char *path_format, ...) G_GNUC_PRINTF(1, 2);
+/* As kp_read_fd(). The file stays open, unless the process has used half of its descriptors. */
+bool kp_kept_file_read(KpKeptFile *file, char *buffer, size_t size_bytes);
+/* The same for a file of any length. The text is in `buffer`, and empty if there is none. */
+char *kp_kept_file_read_all(KpKeptFile *file, GString *buffer);
+void kp_kept_file_clear(KpKeptFile *file);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(KpKeptFile, kp_kept_file_clear)

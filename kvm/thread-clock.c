@@ -1,0 +1,187 @@
+#include "kvm/thread-clock.h"
+
+#include <stdlib.h>
+
+#include "base/units.h"
+#include "kvm/procfs.h"
+
+#define TICK_NS (10 * KP_NS_PER_MS)
+/* With fewer ticks than this, their split says too little. */
+#define STAT_EVERY_NS (4 * TICK_NS)
+
+bool kp_host_counts_delay(void)
+{
+    static int counts = -1;
+    char text[96];
+
+    if (counts < 0)
+        counts = kp_read_path(text, sizeof(text), "/proc/self/schedstat") &&
+                 !g_str_has_prefix(text, "0 0 0");
+    return counts;
+}
+
+static bool read_schedstat(KpThreadClock *clock)
+{
+    char text[96];
+    char *at = text;
+
+    if (!kp_kept_file_read(&clock->schedstat, text, sizeof(text)))
+        return false;
+    clock->now.run_ns = strtoull(at, &at, 10);
+    clock->now.delay_ns = strtoull(at, &at, 10);
+    clock->now.runs = strtoull(at, &at, 10);
+    return true;
+}
+
+static bool read_stat(KpThreadClock *clock)
+{
+    KpThreadCounters *now = &clock->now;
+    char text[1024];
+    KpTaskStat stat;
+
+    if (!kp_kept_file_read(&clock->stat, text, sizeof(text)) || !kp_task_stat_parse(text, &stat))
+        return false;
+    now->user_ticks = stat.user_ticks;
+    now->system_ticks = stat.system_ticks;
+    now->guest_ticks = stat.guest_ticks;
+    now->major_faults = stat.major_faults;
+    now->cpu = stat.last_cpu;
+    now->state = stat.state;
+    if (!kp_host_counts_delay())
+        now->run_ns = (stat.user_ticks + stat.system_ticks) * TICK_NS;
+    clock->run_at_stat_ns = now->run_ns;
+    return true;
+}
+
+/* User time includes guest time, but only the former is rescaled, so it can be the smaller. */
+static void learn_shares(KpThreadClock *clock)
+{
+    uint64_t guest = kp_growth(clock->before.guest_ticks, clock->now.guest_ticks);
+    uint64_t user = MAX(guest, kp_growth(clock->before.user_ticks, clock->now.user_ticks));
+    uint64_t all = user + kp_growth(clock->before.system_ticks, clock->now.system_ticks);
+
+    if (all) {
+        clock->guest_share = (double)guest / (double)all;
+        clock->vmm_share = (double)(user - guest) / (double)all;
+    }
+}
+
+bool kp_thread_clock_start(KpThreadClock *clock, pid_t tgid, pid_t tid, bool is_vcpu)
+{
+    *clock = (KpThreadClock){
+        .schedstat = kp_kept_file("/proc/%d/task/%d/schedstat", tgid, tid),
+        .stat = kp_kept_file("/proc/%d/task/%d/stat", tgid, tid),
+        .is_vcpu = is_vcpu,
+    };
+    if ((kp_host_counts_delay() && !read_schedstat(clock)) || !read_stat(clock))
+        return false;
+    learn_shares(clock);
+    return true;
+}
+
+bool kp_thread_clock_read(KpThreadClock *clock, bool may_starve)
+{
+    clock->before = clock->now;
+    clock->now.state = 0;
+    if (!kp_host_counts_delay())
+        return read_stat(clock);
+    if (!read_schedstat(clock))
+        return false;
+
+    bool is_still = clock->now.runs == clock->before.runs;
+    bool was_held = clock->before.state == 'R' || clock->before.state == 'D';
+    bool matters = clock->now.run_ns - clock->run_at_stat_ns >= STAT_EVERY_NS ||
+                   clock->now.delay_ns - clock->before.delay_ns >= STAT_EVERY_NS ||
+                   (is_still && (was_held || (may_starve && clock->is_vcpu)));
+    return !matters || read_stat(clock);
+}
+
+static uint64_t take(uint64_t *from_ns, uint64_t wanted_ns)
+{
+    uint64_t taken_ns = MIN(*from_ns, wanted_ns);
+
+    *from_ns -= taken_ns;
+    return taken_ns;
+}
+
+static uint64_t part_of(uint64_t ns, double share)
+{
+    return (uint64_t)((double)ns * share);
+}
+
+/*
+ * The kernel adds a wait to the delay when it ends. A thread that stayed runnable and never got a
+ * CPU is paid in advance, and delay that does not fit an interval is carried to the next.
+ */
+static uint64_t take_delay(KpThreadClock *clock, const KpThreadFacts *facts, uint64_t *left_ns)
+{
+    const KpThreadCounters *before = &clock->before;
+    const KpThreadCounters *now = &clock->now;
+    bool is_still = now->runs == before->runs;
+
+    clock->delay_owed_ns +=
+        (int64_t)kp_growth(before->delay_ns, now->delay_ns) - (int64_t)facts->false_delay_ns;
+    if (!is_still && !facts->false_delay_ns)
+        clock->delay_owed_ns = MAX(clock->delay_owed_ns, 0);
+
+    uint64_t delay_ns = take(left_ns, MAX(clock->delay_owed_ns, 0));
+    /* A thread that holds its CPU throughout is still too, and its run time lags by a tick. */
+    bool starves = is_still && before->state == 'R' && now->state == 'R' &&
+                   *left_ns > facts->wall_ns / 2 && kp_host_counts_delay();
+    clock->starved_ns = starves ? take(left_ns, *left_ns) : 0;
+    delay_ns += clock->starved_ns;
+    /* What is older than an interval would only be blamed on the wrong moment. */
+    clock->delay_owed_ns = MIN(clock->delay_owed_ns - (int64_t)delay_ns, (int64_t)facts->wall_ns);
+    return delay_ns;
+}
+
+static uint64_t take_blocked(const KpThreadClock *clock, const KpThreadFacts *facts,
+                             uint64_t *left_ns)
+{
+    const KpThreadCounters *now = &clock->now;
+    bool is_stuck = now->state == 'D' && (now->runs == clock->before.runs ||
+                                          now->major_faults > clock->before.major_faults);
+
+    if (facts->paused || (facts->blocked_ns == KP_UNKNOWN && is_stuck))
+        return take(left_ns, *left_ns);
+    return facts->blocked_ns == KP_UNKNOWN ? 0 : take(left_ns, facts->blocked_ns);
+}
+
+void kp_thread_clock_split(KpThreadClock *clock, const KpThreadFacts *facts, KpThreadTime *time)
+{
+    uint64_t left_ns = facts->wall_ns;
+
+    clock->run_owed_ns += kp_growth(clock->before.run_ns, clock->now.run_ns);
+    uint64_t run_ns = take(&left_ns, clock->run_owed_ns);
+    clock->run_owed_ns -= run_ns;
+
+    uint64_t delay_ns = take_delay(clock, facts, &left_ns);
+    time->throttled_us = take(&delay_ns, facts->throttled_ns) / KP_NS_PER_US;
+    time->waiting_us = delay_ns / KP_NS_PER_US;
+    time->cpu = clock->now.cpu;
+    if (!clock->is_vcpu) {
+        time->vmm_us = run_ns / KP_NS_PER_US;
+        return;
+    }
+
+    learn_shares(clock);
+    /* Polling is timed exactly, so it goes first. The ticks share out the rest. */
+    uint64_t host_ns = run_ns;
+    time->halt_polling_us = take(&host_ns, facts->halt_polling_ns) / KP_NS_PER_US;
+    time->guest_us = take(&host_ns, part_of(run_ns, clock->guest_share)) / KP_NS_PER_US;
+    time->vmm_us = take(&host_ns, part_of(run_ns, clock->vmm_share)) / KP_NS_PER_US;
+
+    double share = MIN(facts->interrupt_share, 0.99);
+    uint64_t interrupts_ns = facts->interrupts_apart
+                                 ? take(&left_ns, part_of(run_ns, share / (1 - share)))
+                                 : take(&host_ns, part_of(run_ns, share));
+    time->exits_us = host_ns / KP_NS_PER_US;
+    time->interrupts_us = interrupts_ns / KP_NS_PER_US;
+    time->blocked_us = (interrupts_ns + take_blocked(clock, facts, &left_ns)) / KP_NS_PER_US;
+}
+
+void kp_thread_clock_clear(KpThreadClock *clock)
+{
+    kp_kept_file_clear(&clock->schedstat);
+    kp_kept_file_clear(&clock->stat);
+}
