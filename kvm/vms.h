@@ -10,7 +10,7 @@ typedef struct {
     char **domains; /* Names, UUIDs or ids; NULL-terminated, or NULL. */
     const pid_t *pids;
     size_t n_pids;
-    const char *connect_uri; /* NULL for the default. */
+    const char *connect_uri; /* NULL for the default. If given, "all" is that driver's VMs. */
     bool with_neighbours;    /* Also follow the other VMs, with `selected` false. */
     bool may_be_empty;       /* Having no VM is not an error. */
 } KpTarget;
@@ -38,8 +38,14 @@ void kp_vms_set_sink(KpVms *vms, KpSink *sink);
 void kp_vms_refresh(KpVms *vms);
 /* The KpVm that are alive, in index order. They and their threads last until the next refresh. */
 const GPtrArray *kp_vms_list(const KpVms *vms);
-/* Changes whenever a refresh adds or removes a VM or a thread. Never 0. */
+/*
+ * Changes whenever a refresh adds or removes a VM or a thread. Never 0. A thread whose role or name
+ * turns out to be another is replaced. The index of one that ended over 10 s ago can come back for
+ * a like thread of the same VM, with a new record and another tid.
+ */
 uint64_t kp_vms_generation(const KpVms *vms);
+/* What was missing at the start for want of a permission: a cause and a fix. Or NULL. */
+const char *kp_vms_problem(const KpVms *vms);
 /* Fails, with the cause and the fix, unless a selected VM runs under KVM. */
 bool kp_vms_require_kvm(const KpVms *vms, GError **error);
 void kp_vms_free(KpVms *vms);
