@@ -30,6 +30,12 @@ void kp_sink_note(KpSink *sink, uint32_t vm, const char *text)
     KP_SINK_SEND(sink, NOTE, note, &note);
 }
 
+void kp_batch_flush(KpBatch *batch)
+{
+    kp_sink_samples(batch->sink, batch->samples, batch->n_samples);
+    batch->n_samples = 0;
+}
+
 static void tee_record(KpSink *sink, const KpRecord *record)
 {
     KpTee *tee = (KpTee *)sink;

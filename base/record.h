@@ -10,6 +10,8 @@
 /* Indexes of VMs, threads and contexts stay below this, so that they can index arrays. */
 #define KP_MAX_INDEX (1U << 22)
 #define KP_MAX_CALLERS 255
+/* KpThreadRecord.vcpu where a file does not say which vCPU a thread is. */
+#define KP_NO_VCPU UINT32_MAX
 
 /* Recordings hold these numbers. */
 typedef enum {
@@ -27,6 +29,21 @@ const char *kp_mode_name(KpMode mode);
 static inline bool kp_mode_is_guest(KpMode mode)
 {
     return mode == KP_MODE_GUEST_KERNEL || mode == KP_MODE_GUEST_USER;
+}
+
+/* Many x86 hosts report the guest's ring wrongly, so it counts only where the address is no help. */
+static inline KpMode kp_guest_mode(uint64_t address, bool reported_as_kernel)
+{
+    bool maybe_32_bit_kernel = address >> 31 == 1 || address == 0;
+    bool in_kernel = maybe_32_bit_kernel ? reported_as_kernel : address >> 63;
+
+    return in_kernel ? KP_MODE_GUEST_KERNEL : KP_MODE_GUEST_USER;
+}
+
+/* A return address can lie past its function's end; the byte before it is in the call. */
+static inline uint64_t kp_caller_site(uint64_t caller)
+{
+    return caller - 1;
 }
 
 typedef struct {
@@ -68,6 +85,27 @@ void kp_sink_note(KpSink *sink, uint32_t vm, const char *text);
     kp_sink_record(sink, &(KpRecord){.base = PROTOBUF_C_MESSAGE_INIT(&kp_record__descriptor),      \
                                      .kind_case = KP_RECORD__KIND_##KIND,                          \
                                      .member = (message)})
+
+/* Gathers samples, so that a sink gets many at a time. Their callers must last until a flush. */
+typedef struct {
+    KpSink *sink;
+    size_t n_samples;
+    KpSample samples[256];
+} KpBatch;
+
+void kp_batch_flush(KpBatch *batch);
+
+/* The place for the next sample, which counts once it is committed. */
+static inline KpSample *kp_batch_next(KpBatch *batch)
+{
+    return &batch->samples[batch->n_samples];
+}
+
+static inline void kp_batch_commit(KpBatch *batch)
+{
+    if (++batch->n_samples == G_N_ELEMENTS(batch->samples))
+        kp_batch_flush(batch);
+}
 
 /* A sink that feeds two others, in order. */
 typedef struct {

@@ -86,6 +86,17 @@ uint32_t kp_roster_n_threads(const KpRoster *roster)
     return roster->threads->len;
 }
 
+void kp_roster_replay(const KpRoster *roster, KpSink *sink)
+{
+    KP_SINK_SEND(sink, RUN, run, roster->run);
+    for (unsigned i = 0; i < roster->vms->len; i++)
+        if (roster->vms->pdata[i])
+            KP_SINK_SEND(sink, VM, vm, roster->vms->pdata[i]);
+    for (unsigned i = 0; i < roster->threads->len; i++)
+        if (roster->threads->pdata[i])
+            KP_SINK_SEND(sink, THREAD, thread, roster->threads->pdata[i]);
+}
+
 void kp_roster_free(KpRoster *roster)
 {
     kp_message_free(roster->run);

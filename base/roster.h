@@ -19,6 +19,9 @@ const KpContextRecord *kp_roster_context(const KpRoster *roster, uint32_t contex
 uint32_t kp_roster_n_vms(const KpRoster *roster);
 uint32_t kp_roster_n_threads(const KpRoster *roster);
 
+/* Sends the run, VM and thread records again. */
+void kp_roster_replay(const KpRoster *roster, KpSink *sink);
+
 void kp_roster_free(KpRoster *roster);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpRoster, kp_roster_free)
 

@@ -59,6 +59,8 @@ void kp_sampler_add_hooks(KpSampler *sampler, const KpSampleHooks *hooks);
 bool kp_sampler_start(KpSampler *sampler, KpSink *sink, GError **error);
 /* Empties every ring. Call it before a refresh of the VMs, for threads that have ended. */
 void kp_sampler_drain(KpSampler *sampler);
+/* The last drain, after which nothing is sampled. */
+void kp_sampler_stop(KpSampler *sampler);
 /* Follows a refresh of the VMs. */
 void kp_sampler_follow(KpSampler *sampler);
 void kp_sampler_free(KpSampler *sampler);

@@ -21,6 +21,8 @@ typedef struct KpLive KpLive;
  * GLib's default main context, which must be running between ticks.
  */
 KpLive *kp_live_start(KpVms *vms, const KpLiveOptions *options, KpSink *sink, GError **error);
+/* Sends the samples and names so far, ending with a KpClockRecord. */
+void kp_live_flush(KpLive *live);
 /* Refreshes the VMs and sends everything up to now, ending with a KpClockRecord. */
 void kp_live_tick(KpLive *live, bool last);
 void kp_live_free(KpLive *live);

@@ -71,6 +71,7 @@ typedef struct {
     uint64_t duration_ns; /* KP_UNKNOWN if the samples have no times. */
     uint64_t lost_samples;
     uint64_t throttles;
+    uint64_t event_samples[UINT8_MAX + 1]; /* Of every event, by its index in the run. */
     GPtrArray *notes;
     GArray *vms;           /* KpVmProfile, heaviest first. */
     GPtrArray *frames;     /* KpFrame */

@@ -1,0 +1,34 @@
+/* src/files/chunk.h: the contents of one chunk of a recording, as kvmprof.data(5) gives them. */
+#pragma once
+
+#include "base/record.h"
+
+/* What each sample is written as a change from. A chunk starts with all of it 0. */
+typedef struct {
+    uint64_t time_us;
+    uint64_t time_step_us;
+    uint64_t addresses[KP_N_MODES];
+    uint64_t periods[2]; /* A guest and host pair tunes a period for each side. */
+    uint32_t thread;
+    uint32_t context;
+    uint16_t boot;
+    uint8_t event;
+} KpChunkState;
+
+typedef struct {
+    GByteArray *entries;
+    GByteArray *callers;
+    KpChunkState state;
+} KpChunkWriter;
+
+void kp_chunk_writer_init(KpChunkWriter *writer);
+/* A reader needs a `repeated` record only if an earlier chunk was damaged. */
+void kp_chunk_add_record(KpChunkWriter *writer, const KpRecord *record, bool repeated);
+void kp_chunk_add_sample(KpChunkWriter *writer, const KpSample *sample);
+size_t kp_chunk_size_bytes(const KpChunkWriter *writer);
+/* Appends the contents to `out`, and starts the next chunk. */
+void kp_chunk_finish(KpChunkWriter *writer, GByteArray *out);
+void kp_chunk_writer_clear(KpChunkWriter *writer);
+
+/* Sends the contents to the sink. False if they are malformed, after sending what came before. */
+bool kp_chunk_read(const uint64_t *contents, size_t size_bytes, bool with_repeated, KpSink *sink);

@@ -1,0 +1,282 @@
+#include "src/files/perf-data.h"
+
+#include <inttypes.h>
+#include <zstd.h>
+
+#include "base/error.h"
+#include "src/files/perf-tasks.h"
+
+#define MAX_RECORD_BYTES 65536
+#define UNPACKED_BYTES (4 * MAX_RECORD_BYTES)
+#define RECENT_THREADS 1024
+
+typedef struct perf_event_header Head;
+
+typedef struct {
+    uint64_t pid_and_tid;
+    uint32_t thread;
+    bool known;
+    bool in_guest;
+} RecentThread;
+
+typedef struct {
+    KpPerfHeader header;
+    KpPerfTasks *tasks;
+    KpBatch batch;
+    RecentThread recent[RECENT_THREADS];
+    const KpPerfAttr *first_attr; /* Set once the run has been sent. */
+    bool sides_by_event;
+    uint64_t n_samples;
+    uint64_t n_unreadable;
+    uint64_t last_time_ns;
+    uint64_t throttles;
+    uint64_t lost_in_rings;
+    uint64_t lost_by_events;
+    uint64_t skip_bytes; /* Data that follows a record, outside its stated size. */
+    bool damaged;
+    ZSTD_DStream *zstd;
+    size_t unpacked_bytes;
+    uint64_t unpacked[UNPACKED_BYTES / sizeof(uint64_t)];
+    uint64_t aligned[MAX_RECORD_BYTES / sizeof(uint64_t)];
+} Reader;
+
+static char *or_empty(char *text)
+{
+    return text ? text : "";
+}
+
+/* Sent at the first sample, since a piped file has only then described itself. */
+static void send_run(Reader *reader, const uint64_t *body, size_t n_words)
+{
+    KpPerfHeader *header = &reader->header;
+    g_autoptr(GPtrArray) events = kp_perf_header_number_events(header);
+    KpRunRecord run = KP_RUN_RECORD__INIT;
+    KpSample first = {0};
+
+    reader->first_attr = header->attrs->pdata[0];
+    reader->sides_by_event = g_strcmp0(header->machine, "aarch64") == 0;
+    kp_perf_sample_read(&reader->first_attr->layout, body, n_words, &first);
+    run.start_ns = header->first_sample_ns ? header->first_sample_ns : first.time_ns;
+    if (header->unix_minus_run_ns)
+        run.start_unix_ns = (int64_t)(run.start_ns + header->unix_minus_run_ns);
+    run.host_name = or_empty(header->host_name);
+    run.host_release = or_empty(header->host_release);
+    run.machine = or_empty(header->machine);
+    run.events = (char **)events->pdata;
+    run.n_events = events->len;
+    run.has_stacks = reader->first_attr->attr.sample_type & PERF_SAMPLE_CALLCHAIN;
+    KP_SINK_SEND(reader->batch.sink, RUN, run, &run);
+}
+
+static inline const KpPerfAttr *attr_of(const Reader *reader, const uint64_t *body, size_t n_words)
+{
+    int id = reader->first_attr->layout.id;
+
+    if (reader->header.attrs->len == 1)
+        return reader->first_attr;
+    if (id < 0 || (size_t)id >= n_words)
+        return NULL;
+    return g_hash_table_lookup(reader->header.attr_by_id, GSIZE_TO_POINTER(body[id]));
+}
+
+static inline uint32_t thread_of(Reader *reader, uint64_t pid_and_tid, bool in_guest)
+{
+    RecentThread *recent = &reader->recent[(pid_and_tid >> 32) % RECENT_THREADS];
+
+    if (!recent->known || recent->pid_and_tid != pid_and_tid || in_guest > recent->in_guest)
+        *recent = (RecentThread){
+            pid_and_tid, kp_perf_tasks_thread(reader->tasks, pid_and_tid, in_guest), true, in_guest};
+    return recent->thread;
+}
+
+static inline bool read_sample(Reader *reader, uint16_t misc, const uint64_t *body, size_t n_words)
+{
+    if (G_UNLIKELY(!reader->first_attr)) {
+        if (!reader->header.attrs->len)
+            return false;
+        send_run(reader, body, n_words);
+    }
+    const KpPerfAttr *attr = attr_of(reader, body, n_words);
+    KpSample *sample = kp_batch_next(&reader->batch);
+    if (!attr || !kp_perf_sample_read(&attr->layout, body, n_words, sample))
+        return false;
+
+    sample->mode = kp_perf_sample_mode(misc, sample->address);
+    sample->event = attr->event;
+    sample->thread = thread_of(reader, attr->layout.tid < 0 ? UINT64_MAX : body[attr->layout.tid],
+                               kp_mode_is_guest(sample->mode));
+    if (G_UNLIKELY(reader->sides_by_event))
+        kp_perf_sample_settle_side(sample, &attr->attr, false);
+    if (attr->layout.sample_type & PERF_SAMPLE_CALLCHAIN &&
+        kp_perf_sample_read_callers(&attr->layout, body, n_words, sample) > n_words)
+        return false;
+
+    reader->n_samples++;
+    reader->last_time_ns = MAX(reader->last_time_ns, sample->time_ns);
+    kp_batch_commit(&reader->batch);
+    return true;
+}
+
+static size_t read_records(Reader *reader, const uint8_t *bytes, size_t size_bytes, bool unpacked);
+
+/* All compressed records are one zstd stream, and a record inside it may span two of them. */
+static void read_compressed(Reader *reader, const uint8_t *bytes, size_t size_bytes)
+{
+    ZSTD_inBuffer in = {bytes, size_bytes, 0};
+    uint8_t *unpacked = (uint8_t *)reader->unpacked;
+
+    if (!reader->zstd)
+        reader->zstd = ZSTD_createDStream();
+    for (bool more = true; more && !reader->damaged;) {
+        ZSTD_outBuffer out = {unpacked, UNPACKED_BYTES, reader->unpacked_bytes};
+
+        reader->damaged = ZSTD_isError(ZSTD_decompressStream(reader->zstd, &out, &in));
+        more = in.pos < in.size || out.pos == out.size;
+        size_t used_bytes = read_records(reader, unpacked, out.pos, true);
+        reader->unpacked_bytes = out.pos - used_bytes;
+        memmove(unpacked, unpacked + used_bytes, reader->unpacked_bytes);
+    }
+}
+
+static void read_other(Reader *reader, const Head *head, const uint8_t *body, bool unpacked)
+{
+    size_t size_bytes = head->size - sizeof(*head);
+    uint64_t words[2] = {0};
+
+    memcpy(words, body, MIN(size_bytes, sizeof(words)));
+    if (head->type == PERF_RECORD_LOST)
+        reader->lost_in_rings += words[1];
+    else if (head->type == PERF_RECORD_LOST_SAMPLES)
+        reader->lost_by_events += words[0];
+    else if (head->type == PERF_RECORD_THROTTLE)
+        reader->throttles++;
+    else if (head->type < KP_PERF_RECORD_ATTR)
+        kp_perf_tasks_add(reader->tasks, head, body);
+    else if (unpacked)
+        return;
+    else if (head->type == KP_PERF_RECORD_TRACING_DATA)
+        reader->skip_bytes = (uint32_t)words[0];
+    else if (head->type == KP_PERF_RECORD_AUXTRACE)
+        reader->skip_bytes = words[0];
+    else if (head->type == KP_PERF_RECORD_COMPRESSED)
+        read_compressed(reader, body, size_bytes);
+    else if (head->type == KP_PERF_RECORD_COMPRESSED2 && size_bytes >= sizeof(uint64_t))
+        read_compressed(reader, body + sizeof(uint64_t), MIN(words[0], size_bytes - sizeof(uint64_t)));
+    else if (!reader->first_attr || head->type == KP_PERF_RECORD_BUILD_ID)
+        kp_perf_header_add(&reader->header, head, body);
+}
+
+/* Compressed records have odd sizes, and shift all that follows them. */
+static const uint64_t *aligned_copy(Reader *reader, const uint8_t *body, size_t size_bytes)
+{
+    kp_batch_flush(&reader->batch);
+    return memcpy(reader->aligned, body, size_bytes);
+}
+
+/* Returns how many bytes it used: those of all whole records. */
+static size_t read_records(Reader *reader, const uint8_t *bytes, size_t size_bytes, bool unpacked)
+{
+    size_t at = 0;
+    Head head;
+
+    for (; size_bytes - at >= sizeof(head); at += head.size) {
+        memcpy(&head, bytes + at, sizeof(head));
+        reader->damaged |= head.size < sizeof(head);
+        if (head.size > size_bytes - at || reader->damaged || reader->skip_bytes)
+            break;
+
+        const uint8_t *body = bytes + at + sizeof(head);
+        size_t body_bytes = head.size - sizeof(head);
+        if (G_UNLIKELY(head.type != PERF_RECORD_SAMPLE)) {
+            read_other(reader, &head, body, unpacked);
+            continue;
+        }
+        const uint64_t *words = G_LIKELY((uintptr_t)body % sizeof(uint64_t) == 0)
+                                    ? (const uint64_t *)body
+                                    : aligned_copy(reader, body, body_bytes);
+        if (!read_sample(reader, head.misc, words, body_bytes / sizeof(uint64_t)))
+            reader->n_unreadable++;
+    }
+    kp_batch_flush(&reader->batch);
+    return at;
+}
+
+/* Whether it got to the end that the header gives. */
+static bool read_data(Reader *reader, KpStream *stream)
+{
+    uint64_t end = reader->header.data_end;
+
+    while (stream->offset < end && !reader->damaged) {
+        size_t size_bytes = MIN(stream->size_bytes, end - stream->offset);
+        size_t used_bytes = read_records(reader, stream->bytes, size_bytes, false);
+
+        kp_stream_consume(stream, used_bytes);
+        if (!kp_stream_skip(stream, reader->skip_bytes))
+            return false;
+        reader->skip_bytes = 0;
+        if (used_bytes)
+            continue;
+        if (size_bytes < stream->size_bytes)
+            reader->damaged = true;
+        else if (!kp_stream_need(stream, size_bytes + 1))
+            return end == UINT64_MAX && !size_bytes && !reader->header.unfinished;
+    }
+    return !reader->damaged;
+}
+
+static void send_ending(Reader *reader, bool whole, uint64_t offset)
+{
+    KpSink *sink = reader->batch.sink;
+    KpLossRecord loss = KP_LOSS_RECORD__INIT;
+    KpClockRecord clock = KP_CLOCK_RECORD__INIT;
+
+    kp_perf_tasks_finish(reader->tasks);
+    /* From 6.1, perf ends with each event's total, which counts the rings' losses again. */
+    loss.lost_samples = MAX(reader->lost_in_rings, reader->lost_by_events);
+    loss.throttles = reader->throttles;
+    loss.time_ns = clock.time_ns = reader->last_time_ns;
+    clock.last = whole;
+    KP_SINK_SEND(sink, LOSS, loss, &loss);
+    KP_SINK_SEND(sink, CLOCK, clock, &clock);
+    if (!whole) {
+        g_autofree char *text =
+            g_strdup_printf("the file is %s at offset %" PRIu64 "\nAll up to that point is shown.",
+                            reader->damaged ? "damaged" : "cut off", offset);
+        kp_sink_note(sink, KP_NO_VM, text);
+    }
+    if (reader->n_unreadable) {
+        g_autofree char *text = g_strdup_printf(
+            "%" PRIu64 " samples fit none of the file's events\nThey are left out.",
+            reader->n_unreadable);
+        kp_sink_note(sink, KP_NO_VM, text);
+    }
+}
+
+static bool read_file(Reader *reader, KpStream *stream, GError **error)
+{
+    if (!kp_perf_header_read(&reader->header, stream, error))
+        return false;
+
+    bool whole = read_data(reader, stream);
+    if (!reader->n_samples)
+        return kp_fail(error, KP_ERROR_MALFORMED, "%s",
+                       whole && !reader->n_unreadable
+                           ? "it has no samples\nRecord again while a VM is busy."
+                           : "it is cut off or damaged before its first sample\n"
+                             "Copy the file again, or record again.");
+    send_ending(reader, whole, stream->offset);
+    return true;
+}
+
+bool kp_perf_data_read(KpStream *stream, KpSink *sink, GError **error)
+{
+    g_autofree Reader *reader = g_new0(Reader, 1);
+
+    reader->batch.sink = sink;
+    reader->tasks = kp_perf_tasks_new(&reader->header, sink);
+    bool ok = read_file(reader, stream, error);
+    ZSTD_freeDStream(reader->zstd);
+    kp_perf_tasks_free(reader->tasks);
+    kp_perf_header_clear(&reader->header);
+    return ok;
+}

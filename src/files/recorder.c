@@ -1,0 +1,163 @@
+#include "src/files/recorder.h"
+
+#include <unistd.h>
+#include <zstd.h>
+
+#include "base/error.h"
+#include "base/output-file.h"
+#include "base/roster.h"
+#include "src/files/chunk.h"
+#include "src/files/recording.h"
+
+/* A chunk is closed at this size, so that damage costs little and readers need little memory. */
+#define CHUNK_BYTES (1024 * 1024)
+#define CHUNKS_BETWEEN_ROSTERS 120
+
+struct KpRecorder {
+    KpSink sink;
+    char *path;
+    char *moved_aside;
+    int fd;
+    ZSTD_CCtx *zstd;
+    KpChunkWriter chunk;
+    uint64_t n_chunks;
+    KpRoster *roster;
+    GByteArray *contents;
+    GByteArray *unwritten;
+    KpRecorderTotals totals;
+};
+
+typedef struct {
+    KpSink sink;
+    KpChunkWriter *chunk;
+} Repeater;
+
+static void on_repeated_record(KpSink *sink, const KpRecord *record)
+{
+    kp_chunk_add_record(((Repeater *)sink)->chunk, record, true);
+}
+
+/* Without this, damage to the first chunk would leave every later sample with no VM. */
+static void repeat_roster(KpRecorder *recorder)
+{
+    Repeater repeater = {{on_repeated_record}, &recorder->chunk};
+
+    kp_roster_replay(recorder->roster, &repeater.sink);
+}
+
+static void close_chunk(KpRecorder *recorder)
+{
+    GByteArray *out = recorder->unwritten;
+    KpChunkHeader header = {KP_CHUNK_MAGIC};
+    size_t start = out->len;
+
+    g_byte_array_set_size(recorder->contents, 0);
+    kp_chunk_finish(&recorder->chunk, recorder->contents);
+    header.content_bytes = recorder->contents->len;
+
+    size_t room_bytes = ZSTD_compressBound(header.content_bytes);
+    g_byte_array_set_size(out, start + sizeof(header) + room_bytes);
+    header.stored_bytes = ZSTD_compress2(recorder->zstd, out->data + start + sizeof(header),
+                                         room_bytes, recorder->contents->data, header.content_bytes);
+    header.crc = kp_header_crc(&header);
+    memcpy(out->data + start, &header, sizeof(header));
+    g_byte_array_set_size(out, start + sizeof(header) + header.stored_bytes);
+
+    if (recorder->n_chunks++ % CHUNKS_BETWEEN_ROSTERS == 0)
+        repeat_roster(recorder);
+}
+
+static void close_chunk_if_full(KpRecorder *recorder)
+{
+    if (kp_chunk_size_bytes(&recorder->chunk) >= CHUNK_BYTES)
+        close_chunk(recorder);
+}
+
+static void on_record(KpSink *sink, const KpRecord *record)
+{
+    KpRecorder *recorder = (KpRecorder *)sink;
+
+    if (record->kind_case == KP_RECORD__KIND_LOSS) {
+        recorder->totals.lost_samples += record->loss->lost_samples;
+        recorder->totals.throttles += record->loss->throttles;
+    }
+    if (record->kind_case != KP_RECORD__KIND_CONTEXT)
+        kp_roster_add(recorder->roster, record);
+    kp_chunk_add_record(&recorder->chunk, record, false);
+    close_chunk_if_full(recorder);
+}
+
+static void on_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
+{
+    KpRecorder *recorder = (KpRecorder *)sink;
+
+    recorder->totals.samples += n_samples;
+    for (size_t i = 0; i < n_samples; i++) {
+        kp_chunk_add_sample(&recorder->chunk, &samples[i]);
+        close_chunk_if_full(recorder);
+    }
+}
+
+KpRecorder *kp_recorder_new(const char *path)
+{
+    KpRecorder *recorder = g_new(KpRecorder, 1);
+    KpRecordingHeader header = {KP_RECORDING_MAGIC, KP_RECORDING_VERSION};
+
+    *recorder = (KpRecorder){
+        .sink = {on_record, on_samples},
+        .path = g_strdup(path),
+        .fd = -1,
+        .zstd = ZSTD_createCCtx(),
+        .roster = kp_roster_new(),
+        .contents = g_byte_array_new(),
+        .unwritten = g_byte_array_new(),
+    };
+    ZSTD_CCtx_setParameter(recorder->zstd, ZSTD_c_checksumFlag, 1);
+    kp_chunk_writer_init(&recorder->chunk);
+    header.crc = kp_header_crc(&header);
+    g_byte_array_append(recorder->unwritten, (const uint8_t *)&header, sizeof(header));
+    return recorder;
+}
+
+KpSink *kp_recorder_sink(KpRecorder *recorder)
+{
+    return &recorder->sink;
+}
+
+bool kp_recorder_flush(KpRecorder *recorder, GError **error)
+{
+    if (recorder->fd < 0) {
+        recorder->fd = kp_output_file_create(recorder->path, &recorder->moved_aside, error);
+        recorder->totals.moved_aside = recorder->moved_aside;
+        if (recorder->fd < 0)
+            return false;
+    }
+    if (kp_chunk_size_bytes(&recorder->chunk))
+        close_chunk(recorder);
+
+    size_t size_bytes = recorder->unwritten->len;
+    bool ok = kp_write_all(recorder->fd, recorder->unwritten->data, size_bytes) ||
+              kp_fail_file(error, "write to", recorder->path);
+    recorder->totals.size_bytes += ok ? size_bytes : 0;
+    g_byte_array_set_size(recorder->unwritten, 0);
+    return ok;
+}
+
+const KpRecorderTotals *kp_recorder_totals(const KpRecorder *recorder)
+{
+    return &recorder->totals;
+}
+
+void kp_recorder_free(KpRecorder *recorder)
+{
+    if (recorder->fd >= 0)
+        close(recorder->fd);
+    ZSTD_freeCCtx(recorder->zstd);
+    kp_chunk_writer_clear(&recorder->chunk);
+    kp_roster_free(recorder->roster);
+    g_byte_array_unref(recorder->contents);
+    g_byte_array_unref(recorder->unwritten);
+    g_free(recorder->moved_aside);
+    g_free(recorder->path);
+    g_free(recorder);
+}

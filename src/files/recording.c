@@ -1,0 +1,150 @@
+#include "src/files/recording.h"
+
+#include <inttypes.h>
+#include <zlib.h>
+#include <zstd.h>
+
+#include "base/error.h"
+#include "src/files/chunk.h"
+
+typedef struct {
+    KpSink sink;
+    KpSink *next;
+    KpStream *stream;
+    ZSTD_DCtx *zstd;
+    GByteArray *contents;
+    uint64_t damaged_bytes;
+    uint64_t first_damage_offset;
+    bool has_run;
+    bool ended;
+} Reader;
+
+uint32_t kp_header_crc(const void *header)
+{
+    return crc32(0, header, offsetof(KpChunkHeader, crc));
+}
+
+/* Consumers may rely on exactly one run record, before all else. */
+static void on_record(KpSink *sink, const KpRecord *record)
+{
+    Reader *reader = (Reader *)sink;
+    bool is_run = record->kind_case == KP_RECORD__KIND_RUN;
+
+    if (is_run == reader->has_run)
+        return;
+    reader->has_run = true;
+    if (record->kind_case == KP_RECORD__KIND_CLOCK)
+        reader->ended = record->clock->last;
+    kp_sink_record(reader->next, record);
+}
+
+static void on_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
+{
+    Reader *reader = (Reader *)sink;
+
+    if (reader->has_run)
+        kp_sink_samples(reader->next, samples, n_samples);
+}
+
+static void pass_damage(Reader *reader, size_t size_bytes)
+{
+    if (!reader->damaged_bytes)
+        reader->first_damage_offset = reader->stream->offset;
+    reader->damaged_bytes += size_bytes;
+    kp_stream_consume(reader->stream, size_bytes);
+}
+
+static bool read_chunk(Reader *reader, const KpChunkHeader *header)
+{
+    g_byte_array_set_size(reader->contents, header->content_bytes);
+    size_t size_bytes =
+        ZSTD_decompressDCtx(reader->zstd, reader->contents->data, header->content_bytes,
+                            reader->stream->bytes + sizeof(*header), header->stored_bytes);
+
+    return size_bytes == header->content_bytes &&
+           kp_chunk_read((const uint64_t *)reader->contents->data, size_bytes,
+                         reader->damaged_bytes > 0, &reader->sink);
+}
+
+static bool is_sound(const KpChunkHeader *header)
+{
+    return memcmp(header->magic, KP_CHUNK_MAGIC, sizeof(header->magic)) == 0 &&
+           header->crc == kp_header_crc(header) && header->stored_bytes <= KP_MAX_CHUNK_BYTES &&
+           header->content_bytes <= KP_MAX_CHUNK_BYTES;
+}
+
+static void read_chunks(Reader *reader)
+{
+    KpStream *stream = reader->stream;
+    KpChunkHeader header;
+
+    while (kp_stream_need(stream, sizeof(header))) {
+        memcpy(&header, stream->bytes, sizeof(header));
+        if (!is_sound(&header)) {
+            const uint8_t *next = memchr(stream->bytes + 1, KP_CHUNK_MAGIC[0], stream->size_bytes - 1);
+
+            pass_damage(reader, next ? (size_t)(next - stream->bytes) : stream->size_bytes);
+            continue;
+        }
+        size_t size_bytes = sizeof(header) + header.stored_bytes;
+        if (!kp_stream_need(stream, size_bytes))
+            return;
+        if (read_chunk(reader, &header))
+            kp_stream_consume(stream, size_bytes);
+        else
+            pass_damage(reader, size_bytes);
+    }
+}
+
+static bool read_header(Reader *reader, GError **error)
+{
+    KpRecordingHeader header;
+
+    if (!kp_stream_need(reader->stream, sizeof(header)))
+        return true;
+    memcpy(&header, reader->stream->bytes, sizeof(header));
+    if (header.crc != kp_header_crc(&header))
+        pass_damage(reader, sizeof(header));
+    else if (header.version == KP_RECORDING_VERSION)
+        kp_stream_consume(reader->stream, sizeof(header));
+    else
+        return kp_fail(error, KP_ERROR_UNSUPPORTED,
+                       "it has format version %u, and this kvmprof reads version %d\n"
+                       "Use a newer kvmprof.",
+                       header.version, KP_RECORDING_VERSION);
+    return true;
+}
+
+static bool tell_what_is_missing(Reader *reader, GError **error)
+{
+    if (!reader->has_run)
+        return kp_fail(error, KP_ERROR_MALFORMED,
+                       "it is %s before anything whole was recorded\n"
+                       "Copy the file again, or record again.",
+                       reader->damaged_bytes ? "damaged" : "cut off");
+    if (reader->damaged_bytes) {
+        g_autofree char *text = g_strdup_printf(
+            "the recording is damaged: %" PRIu64 " bytes were left out, the first at offset %" PRIu64
+            "\nAll that is whole is shown. Copy the file again if you have the original.",
+            reader->damaged_bytes, reader->first_damage_offset);
+        kp_sink_note(reader->next, KP_NO_VM, text);
+    }
+    if (!reader->ended)
+        kp_sink_note(reader->next, KP_NO_VM,
+                     "the recording is cut off: its recorder is still running, was killed or ran "
+                     "out of space, or the copy is short\nAll up to that point is shown.");
+    return true;
+}
+
+bool kp_recording_read(KpStream *stream, KpSink *sink, GError **error)
+{
+    g_autoptr(GByteArray) contents = g_byte_array_sized_new(4096);
+    Reader reader = {{on_record, on_samples}, sink, stream, .contents = contents};
+
+    if (!read_header(&reader, error))
+        return false;
+    reader.zstd = ZSTD_createDCtx();
+    read_chunks(&reader);
+    ZSTD_freeDCtx(reader.zstd);
+    return tell_what_is_missing(&reader, error);
+}

@@ -1,0 +1,29 @@
+/* src/files/recording.h: the frame of a recording, as kvmprof.data(5) gives it, and its reader. */
+#pragma once
+
+#include "base/record.h"
+#include "src/files/stream.h"
+
+#define KP_RECORDING_MAGIC "KVMPROF\n"
+#define KP_RECORDING_VERSION 1
+#define KP_CHUNK_MAGIC "KPck"
+#define KP_MAX_CHUNK_BYTES (64 * 1024 * 1024)
+
+typedef struct {
+    char magic[8];
+    uint32_t version;
+    uint32_t crc; /* Of the fields above. */
+} KpRecordingHeader;
+
+typedef struct {
+    char magic[4];
+    uint32_t stored_bytes; /* Of the zstd frame that follows. */
+    uint32_t content_bytes;
+    uint32_t crc; /* Of the fields above. */
+} KpChunkHeader;
+
+/* Both headers have 12 bytes before their checksum. */
+uint32_t kp_header_crc(const void *header);
+
+/* See kp_input_read(). */
+bool kp_recording_read(KpStream *stream, KpSink *sink, GError **error);
