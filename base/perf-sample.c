@@ -100,3 +100,29 @@ void kp_perf_sample_settle_side(KpSample *sample, const struct perf_event_attr *
         sample->address = 0;
     }
 }
+
+/* A generic event has its kind of core in the top half of its config. */
+static uint64_t config_of(const struct perf_event_attr *attr)
+{
+    bool generic = attr->type == PERF_TYPE_HARDWARE || attr->type == PERF_TYPE_HW_CACHE;
+
+    return generic ? attr->config & UINT32_MAX : attr->config;
+}
+
+bool kp_perf_attrs_are_halves(const struct perf_event_attr *a, const struct perf_event_attr *b)
+{
+    bool other_side = (a->exclude_host && b->exclude_guest) || (a->exclude_guest && b->exclude_host);
+
+    return a->type == b->type && a->type != PERF_TYPE_SOFTWARE && config_of(a) == config_of(b) &&
+           a->config1 == b->config1 && (other_side || a->config != b->config);
+}
+
+void kp_event_names_add(GPtrArray *names, unsigned event, const char *name)
+{
+    if (event == names->len) {
+        g_ptr_array_add(names, g_strdup(name));
+        return;
+    }
+    g_autofree char *earlier = names->pdata[event];
+    names->pdata[event] = g_strdup_printf("%.200s + %s", earlier, name);
+}

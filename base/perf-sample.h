@@ -65,3 +65,8 @@ size_t kp_perf_sample_read_callers(const KpPerfLayout *layout, const uint64_t *b
  */
 void kp_perf_sample_settle_side(KpSample *sample, const struct perf_event_attr *attr,
                                 bool header_tells_side);
+
+/* Whether two events count one thing and never at once: on two sides, or on two kinds of core. */
+bool kp_perf_attrs_are_halves(const struct perf_event_attr *a, const struct perf_event_attr *b);
+/* Adds an event's name at the end of `names`, or joins it to its other half's as "A + B". */
+void kp_event_names_add(GPtrArray *names, unsigned event, const char *name);

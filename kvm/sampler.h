@@ -39,10 +39,8 @@ typedef struct {
 
 /* Lets later stages add to samples. Any function may be NULL. */
 typedef struct {
-    /* Each sampling event, before it is enabled: the place to attach a BPF program. */
+    /* Each event on a vCPU, before it is enabled: the place to attach a BPF program. */
     void (*opened)(void *data, int event_fd, const struct perf_event_attr *attr);
-    /* Before a ring's samples are read, once they have all been taken. */
-    void (*before_samples)(void *data);
     /* May fill in callers and context. The sampler copies the callers at once. */
     void (*complete)(void *data, KpSample *sample, const KpSampleExtras *extras);
     void *data;

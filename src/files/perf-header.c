@@ -246,28 +246,11 @@ bool kp_perf_header_read(KpPerfHeader *header, KpStream *stream, GError **error)
     return true;
 }
 
-/* A generic event has its kind of core in the top half of its config. */
-static uint64_t config_of(const struct perf_event_attr *attr)
-{
-    bool generic = attr->type == PERF_TYPE_HARDWARE || attr->type == PERF_TYPE_HW_CACHE;
-
-    return generic ? attr->config & UINT32_MAX : attr->config;
-}
-
-/* Whether the two count one thing, and never at the same time. */
-static bool are_halves(const struct perf_event_attr *a, const struct perf_event_attr *b)
-{
-    bool other_side = (a->exclude_host && b->exclude_guest) || (a->exclude_guest && b->exclude_host);
-
-    return a->type == b->type && a->type != PERF_TYPE_SOFTWARE && config_of(a) == config_of(b) &&
-           a->config1 == b->config1 && (other_side || a->config != b->config);
-}
-
 static char *name_of(const KpPerfAttr *attr)
 {
     if (attr->name && *attr->name)
         return g_strdup(attr->name);
-    if (attr->attr.type <= PERF_TYPE_SOFTWARE && config_of(&attr->attr) == 0)
+    if (attr->attr.type <= PERF_TYPE_SOFTWARE && (uint32_t)attr->attr.config == 0)
         return g_strdup(attr->attr.type == PERF_TYPE_HARDWARE ? "cycles" : "cpu-clock");
     return g_strdup_printf("type %u config 0x%" PRIx64, attr->attr.type, (uint64_t)attr->attr.config);
 }
@@ -281,16 +264,10 @@ GPtrArray *kp_perf_header_number_events(KpPerfHeader *header)
         g_autofree char *name = name_of(attrs[i]);
         unsigned half = 0;
 
-        while (half < i && !are_halves(&attrs[half]->attr, &attrs[i]->attr))
+        while (half < i && !kp_perf_attrs_are_halves(&attrs[half]->attr, &attrs[i]->attr))
             half++;
-        if (half == i && names->len <= UINT8_MAX) {
-            attrs[i]->event = names->len;
-            g_ptr_array_add(names, g_steal_pointer(&name));
-            continue;
-        }
-        attrs[i]->event = half < i ? attrs[half]->event : UINT8_MAX;
-        g_autofree char *earlier = names->pdata[attrs[i]->event];
-        names->pdata[attrs[i]->event] = g_strdup_printf("%.200s + %s", earlier, name);
+        attrs[i]->event = half < i ? attrs[half]->event : MIN(names->len, UINT8_MAX);
+        kp_event_names_add(names, attrs[i]->event, name);
     }
     return names;
 }

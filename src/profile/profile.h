@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/roster.h"
+#include "base/time-range.h"
 #include "src/diagnose/budget.h"
 #include "src/profile/names.h"
 
@@ -76,14 +77,22 @@ typedef struct {
     GArray *vms;           /* KpVmProfile, heaviest first. */
     GPtrArray *frames;     /* KpFrame */
     const GArray *budgets; /* KpBudget by thread index; empty if no time was accounted. */
+    const GArray *vcpus; /* The filter's. */
     struct KpNamedStorage *storage;
 } KpNamedProfile;
+
+/* Whether a filter's `vcpus` take in this thread. */
+bool kp_vcpus_include(const GArray *vcpus, const KpThreadRecord *thread);
 
 typedef struct KpProfile KpProfile;
 
 /* The filter's lists and `names` must outlive it. It gives `names` every record. */
 KpProfile *kp_profile_new(const KpProfileFilter *filter, KpDetail detail, KpNames *names);
 KpSink *kp_profile_sink(KpProfile *profile);
+/* Whether the filter lets it through, for another sink that is fed after this one. */
+bool kp_profile_accepts(const KpProfile *profile, const KpSample *sample);
+/* The filter's range of time, once the run's record has come. */
+KpTimeRange kp_profile_range(const KpProfile *profile);
 /* Fails if the filter names a VM or an event that the stream did not have. */
 KpNamedProfile *kp_profile_name(KpProfile *profile, GError **error);
 /* Forgets samples and times, and keeps who is who, as between two screens. */

@@ -1,0 +1,35 @@
+/* src/profile/interner.h: gives each distinct sequence of words a number, counting from 0. */
+#pragma once
+
+#include <glib.h>
+#include <stdint.h>
+
+typedef struct {
+    uint32_t hash;
+    uint32_t id_plus_one;
+} KpInternSlot;
+
+/* All zeros is an empty one. GHashTable would allocate each key, of which there are millions. */
+typedef struct {
+    KpInternSlot *slots;
+    size_t n_slots;
+    size_t *starts; /* By id, with one more at the end. */
+    uint64_t *words;
+    size_t words_capacity;
+    uint32_t count;
+} KpInterner;
+
+/* A new sequence gets the number that `count` had before. */
+uint32_t kp_intern(KpInterner *interner, const uint64_t *words, size_t n_words);
+/* They last until the next kp_intern(). */
+const uint64_t *kp_interned(const KpInterner *interner, uint32_t id, size_t *n_words);
+void kp_interner_clear(KpInterner *interner);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(KpInterner, kp_interner_clear)
+
+static inline uint64_t kp_hash_mix(uint64_t a, uint64_t b)
+{
+    __uint128_t product =
+        (__uint128_t)(a ^ UINT64_C(0x9e3779b97f4a7c15)) * (b ^ UINT64_C(0xd6e8feb86659fd93));
+
+    return (uint64_t)product ^ (uint64_t)(product >> 64);
+}

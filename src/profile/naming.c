@@ -1,0 +1,412 @@
+/* src/profile/naming.c: turns a profile's sums by address into stacks of named frames. */
+#include "src/profile/sums.h"
+
+#include <inttypes.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "base/units.h"
+
+#define UNWANTED UINT32_MAX
+
+struct KpNamedStorage {
+    KpStack *stacks;
+    const KpFrame **stack_frames;
+    GStringChunk *strings;
+};
+
+/* What all addresses of one origin share. */
+typedef struct {
+    uint32_t trunk; /* UNWANTED if the filter rules it out. */
+    KpSpace space;
+    const char *guest_file;
+} Branch;
+
+typedef struct {
+    KpProfile *profile;
+    KpNamedProfile *named;
+    KpInterner frames;
+    KpInterner trunks; /* A KpOrigin, then the index of each frame but the last. */
+    KpTally stacks;    /* By trunk and last frame. */
+    Branch *branches;  /* By origin. */
+} Naming;
+
+static uint64_t space_word(KpSpace space)
+{
+    return (uint64_t)space.vm << 32 | (uint64_t)space.boot << 16 | space.mode;
+}
+
+static uint32_t frame_index(Naming *naming, KpFrame frame)
+{
+    uint64_t key[] = {space_word(frame.space) | frame.kind << 8, (uintptr_t)frame.name.symbol,
+                      (uintptr_t)frame.name.module, frame.address};
+
+    frame.index = kp_intern(&naming->frames, key, G_N_ELEMENTS(key));
+    if (frame.index == naming->named->frames->len) {
+        KpFrame *kept = g_new(KpFrame, 1);
+
+        *kept = frame;
+        g_ptr_array_add(naming->named->frames, kept);
+    }
+    return frame.index;
+}
+
+static uint32_t code_frame(Naming *naming, KpSpace space, uint64_t address, const char *guest_file)
+{
+    KpFrame frame = {.space = space};
+
+    if (space.mode == KP_MODE_GUEST_USER)
+        frame.name.module = guest_file;
+    else if (address && space.mode != KP_MODE_UNKNOWN)
+        frame.name = kp_names_lookup(naming->profile->names, space, address);
+    if (naming->profile->detail & KP_DETAIL_ADDRESSES)
+        frame.address = address;
+    else if (frame.name.symbol)
+        frame.address = frame.name.start;
+    return frame_index(naming, frame);
+}
+
+static const char *intern_text(Naming *naming, const char *text)
+{
+    return *text ? g_string_chunk_insert_const(naming->named->storage->strings, text) : NULL;
+}
+
+static size_t add_exit_frames(Naming *naming, KpSpace space, const KpContextRecord *context,
+                              uint64_t *frames)
+{
+    KpSpace guest = {space.vm, space.boot, kp_guest_mode(context->exit_address, true)};
+    size_t n_frames = 0;
+
+    if (context->exit_address)
+        frames[n_frames++] = code_frame(naming, guest, context->exit_address,
+                                        intern_text(naming, context->guest_file));
+    frames[n_frames++] = frame_index(naming, (KpFrame){
+                                                 .name = {intern_text(naming, context->exit_reason)},
+                                                 .space = {space.vm, 0, KP_MODE_HOST_KERNEL},
+                                                 .kind = KP_FRAME_EXIT,
+                                             });
+    return n_frames;
+}
+
+static KpSpace space_of(uint32_t vm, uint16_t boot, KpMode mode)
+{
+    return (KpSpace){vm, kp_mode_is_guest(mode) ? boot : 0, mode};
+}
+
+static uint32_t name_trunk(Naming *naming, uint32_t vm, const uint64_t *key, size_t n_words)
+{
+    uint64_t trunk[KP_ORIGIN_WORDS + 2 + 2 * KP_MAX_CALLERS];
+    KpOrigin origin = {.words = {key[0], key[1]}};
+    const KpContextRecord *context = kp_roster_context(naming->profile->roster, origin.context);
+    bool in_guest = kp_mode_is_guest(origin.mode);
+    KpSpace kernel = space_of(vm, origin.boot, in_guest ? KP_MODE_GUEST_KERNEL : KP_MODE_HOST_KERNEL);
+    KpSpace user = space_of(vm, origin.boot, in_guest ? KP_MODE_GUEST_USER : KP_MODE_HOST_USER);
+    size_t length = KP_ORIGIN_WORDS;
+
+    if (naming->profile->detail & KP_DETAIL_STACKS && !in_guest && context && *context->exit_reason)
+        length += add_exit_frames(naming, (KpSpace){vm, origin.boot}, context, trunk + length);
+    for (size_t i = n_words - KP_ORIGIN_WORDS; i-- > 0;)
+        trunk[length++] = code_frame(naming, i < origin.n_kernel_callers ? kernel : user,
+                                     kp_caller_site(key[KP_ORIGIN_WORDS + i]), NULL);
+    origin.n_kernel_callers = origin.boot = 0;
+    memcpy(trunk, origin.words, sizeof(origin));
+    return kp_intern(&naming->trunks, trunk, length);
+}
+
+static KpOrigin origin_of(const KpInterner *interner, uint32_t id)
+{
+    size_t n_words = 0;
+    const uint64_t *key = kp_interned(interner, id, &n_words);
+
+    return (KpOrigin){.words = {key[0], key[1]}};
+}
+
+static void find_branches(Naming *naming)
+{
+    KpProfile *profile = naming->profile;
+
+    for (uint32_t id = 0; id < profile->origins.count; id++) {
+        KpOrigin origin = origin_of(&profile->origins, id);
+        const KpThreadRecord *thread = kp_roster_thread(profile->roster, origin.thread);
+        const KpContextRecord *context = kp_roster_context(profile->roster, origin.context);
+        bool wanted = kp_vcpus_include(profile->filter.vcpus, thread) &&
+                      kp_profile_wants_vm(profile, kp_roster_vm(profile->roster, thread->vm));
+
+        naming->branches[id] = (Branch){
+            .trunk = wanted ? 0 : UNWANTED,
+            .space = space_of(thread->vm, origin.boot, origin.mode),
+            .guest_file = context ? intern_text(naming, context->guest_file) : NULL,
+        };
+    }
+}
+
+/* Enough to find a KASLR offset, or to see that a file is from another boot. */
+#define MAX_EVIDENCE 65536
+
+typedef struct {
+    KpSpace space;
+    GArray *addresses; /* NULL if none is wanted. */
+} Evidence;
+
+static void weigh_evidence(Naming *naming)
+{
+    KpProfile *profile = naming->profile;
+    g_auto(KpInterner) spaces = {0};
+    g_autoptr(GArray) evidence = g_array_new(FALSE, FALSE, sizeof(Evidence));
+    g_autofree GArray **by_origin = g_new0(GArray *, profile->origins.count + 1);
+    size_t room = 0;
+
+    for (uint32_t id = 0; id < profile->origins.count; id++) {
+        Evidence found = {naming->branches[id].space};
+
+        if (found.space.mode != KP_MODE_GUEST_KERNEL || naming->branches[id].trunk == UNWANTED)
+            continue;
+        uint32_t index = kp_intern(&spaces, (uint64_t[]){space_word(found.space)}, 1);
+        if (index == evidence->len) {
+            if (kp_names_wants_evidence(profile->names, found.space))
+                found.addresses = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+            room += found.addresses ? MAX_EVIDENCE : 0;
+            g_array_append_val(evidence, found);
+        }
+        by_origin[id] = g_array_index(evidence, Evidence, index).addresses;
+    }
+
+    g_auto(KpInterner) seen = {0};
+    KpTallyCursor cursor = {0};
+    for (const KpTallyEntry *entry; room && (entry = kp_tally_next(&profile->tally, &cursor));) {
+        GArray *addresses = by_origin[entry->group];
+        uint32_t n_seen = seen.count;
+
+        if (addresses && addresses->len < MAX_EVIDENCE && entry->key &&
+            kp_intern(&seen, (uint64_t[]){(uintptr_t)addresses, entry->key}, 2) == n_seen) {
+            g_array_append_val(addresses, entry->key);
+            room--;
+        }
+    }
+    for (unsigned i = 0; i < evidence->len; i++) {
+        Evidence *each = &g_array_index(evidence, Evidence, i);
+        g_autoptr(GArray) addresses = each->addresses;
+
+        if (addresses)
+            kp_names_weigh(profile->names, each->space, (uint64_t *)addresses->data, addresses->len);
+    }
+}
+
+static void sum_by_name(Naming *naming)
+{
+    KpProfile *profile = naming->profile;
+    KpTallyCursor cursor = {0};
+
+    for (uint32_t id = 0; id < profile->origins.count; id++) {
+        Branch *branch = &naming->branches[id];
+        size_t n_words = 0;
+        const uint64_t *key = kp_interned(&profile->origins, id, &n_words);
+
+        if (branch->trunk != UNWANTED)
+            branch->trunk = name_trunk(naming, branch->space.vm, key, n_words);
+    }
+    for (const KpTallyEntry *entry; (entry = kp_tally_next(&profile->tally, &cursor));) {
+        const Branch *branch = &naming->branches[entry->group];
+
+        if (branch->trunk == UNWANTED)
+            continue;
+        KpTallyEntry stack = {code_frame(naming, branch->space, entry->key, branch->guest_file),
+                              branch->trunk, entry->samples, entry->weight};
+        kp_tally_add(&naming->stacks, &stack, 1);
+    }
+}
+
+static KpStack make_stack(const Naming *naming, const KpTallyEntry *entry, const KpFrame **frames)
+{
+    const KpRoster *roster = naming->profile->roster;
+    KpOrigin origin = origin_of(&naming->trunks, entry->group);
+    size_t n_words = 0;
+    const uint64_t *trunk = kp_interned(&naming->trunks, entry->group, &n_words);
+    uint32_t n_frames = 0;
+
+    for (size_t i = KP_ORIGIN_WORDS; i < n_words; i++)
+        frames[n_frames++] = naming->named->frames->pdata[trunk[i]];
+    frames[n_frames++] = naming->named->frames->pdata[entry->key];
+    return (KpStack){
+        .vm = kp_roster_thread(roster, origin.thread)->vm,
+        .thread = origin.thread,
+        .context = kp_roster_context(roster, origin.context),
+        .mode = origin.mode,
+        .complete = origin.complete,
+        .frames = frames,
+        .n_frames = n_frames,
+        .samples = entry->samples,
+        .weight = entry->weight,
+    };
+}
+
+/* Lays the stacks out VM by VM. `vms` is by VM index. */
+static void store_stacks(Naming *naming, KpVmProfile *vms, uint32_t n_vms)
+{
+    struct KpNamedStorage *storage = naming->named->storage;
+    const KpTallyEntry *entry = NULL;
+    size_t n_stacks = 0;
+    size_t n_frames = 0;
+
+    for (KpTallyCursor cursor = {0}; (entry = kp_tally_next(&naming->stacks, &cursor));) {
+        uint32_t thread = origin_of(&naming->trunks, entry->group).thread;
+        size_t n_words = 0;
+
+        kp_interned(&naming->trunks, entry->group, &n_words);
+        vms[kp_roster_thread(naming->profile->roster, thread)->vm].n_stacks++;
+        n_frames += n_words - KP_ORIGIN_WORDS + 1;
+        n_stacks++;
+    }
+    KpStack *next = storage->stacks = g_new(KpStack, n_stacks + 1);
+    const KpFrame **frames = storage->stack_frames = g_new(const KpFrame *, n_frames + 1);
+    for (uint32_t i = 0; i < n_vms; i++) {
+        vms[i].stacks = next;
+        next += vms[i].n_stacks;
+        vms[i].n_stacks = 0;
+    }
+    for (KpTallyCursor cursor = {0}; (entry = kp_tally_next(&naming->stacks, &cursor));) {
+        KpStack stack = make_stack(naming, entry, frames);
+        KpVmProfile *vm = &vms[stack.vm];
+
+        frames += stack.n_frames;
+        storage->stacks[vm->stacks - storage->stacks + vm->n_stacks++] = stack;
+        vm->samples[stack.mode] += stack.samples;
+        vm->weights[stack.mode] += stack.weight;
+        vm->weight += stack.weight;
+    }
+}
+
+static GPtrArray *notes_about(const KpProfile *profile, uint32_t vm)
+{
+    GPtrArray *texts = g_ptr_array_new_with_free_func(g_free);
+
+    for (unsigned i = 0; i < profile->notes->len; i++) {
+        const KpNoteRecord *note = profile->notes->pdata[i];
+
+        if ((note->has_vm ? note->vm : KP_NO_VM) == vm)
+            g_ptr_array_add(texts, g_strdup(note->text));
+    }
+    return texts;
+}
+
+static void clear_vm_profile(void *vm)
+{
+    g_ptr_array_unref(((KpVmProfile *)vm)->notes);
+}
+
+static int heaviest_first(const void *left, const void *right)
+{
+    const KpVmProfile *a = left;
+    const KpVmProfile *b = right;
+
+    return a->weight != b->weight ? (a->weight < b->weight ? 1 : -1)
+                                  : strcmp(a->record->name, b->record->name);
+}
+
+static void list_vms(Naming *naming)
+{
+    KpProfile *profile = naming->profile;
+    uint32_t n_vms = kp_roster_n_vms(profile->roster);
+    g_autofree KpVmProfile *vms = g_new0(KpVmProfile, n_vms + 1);
+
+    store_stacks(naming, vms, n_vms);
+    for (uint32_t i = 0; i < n_vms; i++) {
+        KpVmProfile *vm = &vms[i];
+
+        vm->record = kp_roster_vm(profile->roster, i);
+        if (!vm->record || !kp_profile_wants_vm(profile, vm->record))
+            continue;
+        const char *problem =
+            vm->samples[KP_MODE_GUEST_KERNEL] ? kp_names_problem(profile->names, i) : NULL;
+        vm->notes = notes_about(profile, i);
+        if (problem && !g_ptr_array_find_with_equal_func(vm->notes, problem, g_str_equal, NULL))
+            g_ptr_array_add(vm->notes, g_strdup(problem));
+        g_array_append_val(naming->named->vms, *vm);
+    }
+    g_array_sort(naming->named->vms, heaviest_first);
+}
+
+static bool check_domain(const KpRoster *roster, const char *domain, GError **error)
+{
+    g_autoptr(GString) known = g_string_new(NULL);
+
+    for (uint32_t i = 0; i < kp_roster_n_vms(roster); i++) {
+        const KpVmRecord *vm = kp_roster_vm(roster, i);
+
+        if (vm && kp_vm_record_matches(vm, domain))
+            return true;
+        if (vm && vm->selected && known->len < 200)
+            g_string_append_printf(known, "%s%s", known->len ? ", " : "", vm->name);
+    }
+    g_autofree char *shown = kp_printable(domain);
+    g_autofree char *known_shown = kp_printable(known->str);
+    return kp_fail(error, KP_ERROR_NOT_FOUND, "no VM '%s' was recorded\nGive one that was: %s.",
+                   shown, known_shown);
+}
+
+static KpNamedProfile *describe_run(const KpProfile *profile)
+{
+    KpNamedProfile *named = g_new(KpNamedProfile, 1);
+    const KpRunRecord *run = kp_roster_run(profile->roster);
+    uint64_t start_ns = MAX(profile->start_ns, profile->range.from_ns);
+    uint64_t end_ns = MIN(profile->end_ns, profile->range.to_ns);
+
+    *named = (KpNamedProfile){
+        .roster = profile->roster,
+        .names = profile->names,
+        .event = profile->event < run->n_events ? run->events[profile->event] : NULL,
+        .duration_ns = end_ns > start_ns ? end_ns - start_ns : KP_UNKNOWN,
+        .lost_samples = profile->lost_samples,
+        .throttles = profile->throttles,
+        .notes = notes_about(profile, KP_NO_VM),
+        .vms = g_array_new(FALSE, FALSE, sizeof(KpVmProfile)),
+        .frames = g_ptr_array_new_with_free_func(g_free),
+        .budgets = profile->budgets,
+        .vcpus = profile->filter.vcpus,
+        .storage = g_new0(struct KpNamedStorage, 1),
+    };
+    named->storage->strings = g_string_chunk_new(1024);
+    g_array_set_clear_func(named->vms, clear_vm_profile);
+    memcpy(named->event_samples, profile->event_samples, sizeof(named->event_samples));
+    if (profile->n_strays)
+        g_ptr_array_add(named->notes,
+                        g_strdup_printf("%" PRIu64 " samples are of threads that the file does not "
+                                        "describe\nThey are left out.",
+                                        profile->n_strays));
+    return named;
+}
+
+KpNamedProfile *kp_profile_name(KpProfile *profile, GError **error)
+{
+    if (profile->error) {
+        g_propagate_error(error, g_error_copy(profile->error));
+        return NULL;
+    }
+    for (char **domain = profile->filter.domains; domain && *domain; domain++)
+        if (!check_domain(profile->roster, *domain, error))
+            return NULL;
+
+    g_autofree Branch *branches = g_new(Branch, profile->origins.count + 1);
+    Naming naming = {profile, describe_run(profile), .branches = branches};
+
+    find_branches(&naming);
+    weigh_evidence(&naming);
+    sum_by_name(&naming);
+    kp_interner_clear(&naming.frames);
+    list_vms(&naming);
+    kp_interner_clear(&naming.trunks);
+    kp_tally_clear(&naming.stacks);
+    return naming.named;
+}
+
+void kp_named_profile_free(KpNamedProfile *named)
+{
+    g_ptr_array_unref(named->notes);
+    g_array_unref(named->vms);
+    g_ptr_array_unref(named->frames);
+    g_free(named->storage->stacks);
+    g_free((void *)named->storage->stack_frames);
+    g_string_chunk_free(named->storage->strings);
+    g_free(named->storage);
+    g_free(named);
+}

@@ -1,0 +1,247 @@
+#include "src/profile/sums.h"
+
+#include "base/error.h"
+#include "base/text.h"
+
+#define MAX_NOTES 4096
+
+bool kp_profile_wants_vm(const KpProfile *profile, const KpVmRecord *vm)
+{
+    for (char **domain = profile->filter.domains; domain && *domain; domain++)
+        if (kp_vm_record_matches(vm, *domain))
+            return true;
+    return !profile->filter.domains && vm->selected;
+}
+
+bool kp_vcpus_include(const GArray *vcpus, const KpThreadRecord *thread)
+{
+    for (unsigned i = 0; vcpus && thread->role == KP_ROLE__VCPU && i < vcpus->len; i++)
+        if (g_array_index(vcpus, uint32_t, i) == thread->vcpu)
+            return true;
+    return !vcpus;
+}
+
+static inline bool wants_moment(const KpProfile *profile, const KpSample *sample)
+{
+    bool in_host = sample->mode == KP_MODE_HOST_KERNEL || sample->mode == KP_MODE_HOST_USER;
+
+    return sample->time_ns >= profile->range.from_ns && sample->time_ns < profile->range.to_ns &&
+           (!profile->filter.guest_only || kp_mode_is_guest(sample->mode)) &&
+           (!profile->filter.host_only || in_host);
+}
+
+bool kp_profile_accepts(const KpProfile *profile, const KpSample *sample)
+{
+    const KpThreadRecord *thread = kp_roster_thread(profile->roster, sample->thread);
+
+    return thread && sample->event == profile->event && wants_moment(profile, sample) &&
+           kp_vcpus_include(profile->filter.vcpus, thread) &&
+           kp_profile_wants_vm(profile, kp_roster_vm(profile->roster, thread->vm));
+}
+
+KpTimeRange kp_profile_range(const KpProfile *profile)
+{
+    return profile->range;
+}
+
+static uint32_t intern_with_callers(KpProfile *profile, KpOrigin origin, const KpSample *sample)
+{
+    uint64_t key[KP_ORIGIN_WORDS + 2 * KP_MAX_CALLERS];
+    size_t n_kernel = profile->filter.no_kernel_callers ? 0 : sample->n_kernel_callers;
+    size_t n_user = profile->filter.no_user_callers ? 0 : sample->n_user_callers;
+
+    origin.n_kernel_callers = n_kernel;
+    memcpy(key, origin.words, sizeof(origin));
+    for (size_t i = 0; i < n_kernel; i++)
+        key[KP_ORIGIN_WORDS + i] = sample->kernel_callers[i];
+    for (size_t i = 0; i < n_user; i++)
+        key[KP_ORIGIN_WORDS + n_kernel + i] = sample->user_callers[i];
+    return kp_intern(&profile->origins, key, KP_ORIGIN_WORDS + n_kernel + n_user);
+}
+
+static void on_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
+{
+    KpProfile *profile = (KpProfile *)sink;
+    const uint32_t *counted_as = (const uint32_t *)profile->counted_as->data;
+    KpTallyEntry entries[256];
+    size_t n_entries = 0;
+    /* Most samples have the origin of the one before. */
+    KpOrigin last = {.mode = KP_N_MODES};
+    uint32_t last_id = 0;
+
+    for (const KpSample *sample = samples; sample < samples + n_samples; sample++) {
+        if (!wants_moment(profile, sample))
+            continue;
+        if (sample->thread >= profile->counted_as->len || !counted_as[sample->thread]) {
+            profile->n_strays++;
+            continue;
+        }
+        profile->event_samples[sample->event]++;
+        if (sample->event != profile->event)
+            continue;
+
+        KpOrigin origin = {{counted_as[sample->thread] - 1, sample->context, sample->boot,
+                            sample->mode, sample->stack_complete}};
+        uint32_t id = last_id;
+        if (profile->detail & KP_DETAIL_STACKS && (sample->n_kernel_callers | sample->n_user_callers))
+            id = intern_with_callers(profile, origin, sample);
+        else if (origin.words[0] != last.words[0] || origin.words[1] != last.words[1])
+            id = last_id = kp_intern(&profile->origins, (last = origin).words, KP_ORIGIN_WORDS);
+
+        /* Nothing names the inside of a guest's process, which would only fill the table. */
+        uint64_t address = sample->mode == KP_MODE_GUEST_USER ? 0 : sample->address;
+        entries[n_entries++] = (KpTallyEntry){address, id, 1, sample->period};
+        if (n_entries == G_N_ELEMENTS(entries)) {
+            kp_tally_add(&profile->tally, entries, n_entries);
+            n_entries = 0;
+        }
+    }
+    kp_tally_add(&profile->tally, entries, n_entries);
+}
+
+static bool choose_event(KpProfile *profile, const KpRunRecord *run, GError **error)
+{
+    const char *wanted = profile->filter.event;
+    g_autoptr(GString) known = g_string_new(NULL);
+
+    for (size_t i = 0; wanted && i < MIN(run->n_events, UINT8_MAX + 1); i++) {
+        g_auto(GStrv) halves = g_strsplit(run->events[i], " + ", -1);
+
+        profile->event = i;
+        if (g_str_equal(run->events[i], wanted) || g_strv_contains((const char **)halves, wanted))
+            return true;
+        g_string_append_printf(known, "%s%s", i ? ", " : "", run->events[i]);
+    }
+    if (!wanted)
+        return true;
+    g_autofree char *shown = kp_printable(wanted);
+    g_autofree char *known_shown = kp_printable(known->str);
+    return kp_fail(error, KP_ERROR_NOT_FOUND, "event '%s' was not recorded\nGive one of: %s.", shown,
+                   known_shown);
+}
+
+static void add_run(KpProfile *profile, const KpRunRecord *run)
+{
+    profile->start_ns = profile->end_ns = run->start_ns;
+    g_clear_error(&profile->error);
+    if (choose_event(profile, run, &profile->error))
+        kp_time_range_parse(profile->filter.time_range, run, &profile->range, &profile->error);
+}
+
+static void add_thread(KpProfile *profile, const KpThreadRecord *thread)
+{
+    void *role = GSIZE_TO_POINTER((uint64_t)thread->vm << 32 | (uint32_t)thread->role);
+    uint32_t counted_as = thread->thread + 1;
+
+    if (!kp_roster_thread(profile->roster, thread->thread))
+        return;
+    if (!(profile->detail & KP_DETAIL_THREADS)) {
+        uint32_t first = GPOINTER_TO_UINT(g_hash_table_lookup(profile->first_of_role, role));
+
+        /* In a perf.data file, a thread can turn out to be a vCPU after all. */
+        if (first && kp_roster_thread(profile->roster, first - 1)->role == thread->role)
+            counted_as = first;
+        g_hash_table_insert(profile->first_of_role, role, GUINT_TO_POINTER(counted_as));
+    }
+    if (thread->thread >= profile->counted_as->len)
+        g_array_set_size(profile->counted_as, thread->thread + 1);
+    g_array_index(profile->counted_as, uint32_t, thread->thread) = counted_as;
+}
+
+static void add_note(KpProfile *profile, const KpNoteRecord *note)
+{
+    for (unsigned i = 0; i < profile->notes->len; i++) {
+        const KpNoteRecord *known = profile->notes->pdata[i];
+
+        if (known->has_vm == note->has_vm && known->vm == note->vm &&
+            g_str_equal(known->text, note->text))
+            return;
+    }
+    if (profile->notes->len < MAX_NOTES)
+        g_ptr_array_add(profile->notes, kp_message_copy(note));
+}
+
+static void on_record(KpSink *sink, const KpRecord *record)
+{
+    KpProfile *profile = (KpProfile *)sink;
+
+    kp_roster_add(profile->roster, record);
+    kp_names_add(profile->names, record);
+    switch (record->kind_case) {
+    case KP_RECORD__KIND_RUN:
+        add_run(profile, record->run);
+        break;
+    case KP_RECORD__KIND_THREAD:
+        add_thread(profile, record->thread);
+        break;
+    case KP_RECORD__KIND_NOTE:
+        add_note(profile, record->note);
+        break;
+    case KP_RECORD__KIND_CLOCK:
+        profile->end_ns = MAX(profile->end_ns, record->clock->time_ns);
+        break;
+    case KP_RECORD__KIND_LOSS:
+        if (kp_time_range_holds(profile->range, record->loss->time_ns, record->loss->time_ns)) {
+            profile->lost_samples += record->loss->lost_samples;
+            profile->throttles += record->loss->throttles;
+        }
+        break;
+    case KP_RECORD__KIND_INTERVAL:
+        if (kp_time_range_holds(profile->range, record->interval->start_ns, record->interval->end_ns))
+            kp_budgets_add_interval(profile->budgets, record->interval);
+        break;
+    default:
+        break;
+    }
+}
+
+static guint hash_role(const void *role)
+{
+    return (guint)kp_hash_mix(GPOINTER_TO_SIZE(role), 0);
+}
+
+KpProfile *kp_profile_new(const KpProfileFilter *filter, KpDetail detail, KpNames *names)
+{
+    KpProfile *profile = g_new(KpProfile, 1);
+
+    *profile = (KpProfile){
+        .sink = {on_record, on_samples},
+        .filter = *filter,
+        .detail = detail | (filter->vcpus ? KP_DETAIL_THREADS : 0),
+        .names = names,
+        .roster = kp_roster_new(),
+        .range = {0, UINT64_MAX},
+        .counted_as = g_array_new(FALSE, TRUE, sizeof(uint32_t)),
+        .first_of_role = g_hash_table_new(hash_role, NULL),
+        .notes = g_ptr_array_new_with_free_func(kp_message_free),
+        .budgets = g_array_new(FALSE, TRUE, sizeof(KpBudget)),
+    };
+    return profile;
+}
+
+KpSink *kp_profile_sink(KpProfile *profile)
+{
+    return &profile->sink;
+}
+
+void kp_profile_reset(KpProfile *profile)
+{
+    kp_interner_clear(&profile->origins);
+    kp_tally_clear(&profile->tally);
+    g_array_set_size(profile->budgets, 0);
+    profile->start_ns = profile->end_ns;
+    profile->lost_samples = profile->throttles = profile->n_strays = 0;
+    memset(profile->event_samples, 0, sizeof(profile->event_samples));
+}
+
+void kp_profile_free(KpProfile *profile)
+{
+    kp_profile_reset(profile);
+    kp_roster_free(profile->roster);
+    g_clear_error(&profile->error);
+    g_array_unref(profile->counted_as);
+    g_hash_table_unref(profile->first_of_role);
+    g_ptr_array_unref(profile->notes);
+    g_array_unref(profile->budgets);
+    g_free(profile);
+}
