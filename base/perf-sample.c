@@ -45,7 +45,8 @@ static void take_frames(uint64_t marker, const uint64_t *frames, size_t n_frames
 {
     bool in_guest = kp_mode_is_guest(sample->mode);
     /* perf reads a guest's frames only under the host's markers, so files have both kinds. */
-    bool kernel = marker == PERF_CONTEXT_KERNEL || (in_guest && marker == PERF_CONTEXT_GUEST_KERNEL);
+    bool kernel =
+        marker == PERF_CONTEXT_KERNEL || (in_guest && marker == PERF_CONTEXT_GUEST_KERNEL);
     bool user = marker == PERF_CONTEXT_USER || (in_guest && marker == PERF_CONTEXT_GUEST_USER);
 
     if (n_frames && frames[0] == sample->address) {
@@ -111,7 +112,8 @@ static uint64_t config_of(const struct perf_event_attr *attr)
 
 bool kp_perf_attrs_are_halves(const struct perf_event_attr *a, const struct perf_event_attr *b)
 {
-    bool other_side = (a->exclude_host && b->exclude_guest) || (a->exclude_guest && b->exclude_host);
+    bool other_side =
+        (a->exclude_host && b->exclude_guest) || (a->exclude_guest && b->exclude_host);
 
     return a->type == b->type && a->type != PERF_TYPE_SOFTWARE && config_of(a) == config_of(b) &&
            a->config1 == b->config1 && (other_side || a->config != b->config);

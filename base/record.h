@@ -31,7 +31,8 @@ static inline bool kp_mode_is_guest(KpMode mode)
     return mode == KP_MODE_GUEST_KERNEL || mode == KP_MODE_GUEST_USER;
 }
 
-/* Many x86 hosts report the guest's ring wrongly, so it counts only where the address is no help. */
+/* Many x86 hosts report the guest's ring wrongly, so it counts only where the address is no help.
+ */
 static inline KpMode kp_guest_mode(uint64_t address, bool reported_as_kernel)
 {
     bool maybe_32_bit_kernel = address >> 31 == 1 || address == 0;

@@ -23,8 +23,9 @@ static int captured_number(const GMatchInfo *match, int group)
 /* A time with no date is on the day of `near`. */
 static GDateTime *parse_local_time(const char *text, GDateTime *near, bool *dated)
 {
-    g_autoptr(GRegex) form = g_regex_new(
-        "^(?:(\\d{4})-(\\d\\d)-(\\d\\d)[ T])?(\\d?\\d):(\\d\\d)(?::(\\d\\d))?$", G_REGEX_RAW, 0, NULL);
+    g_autoptr(GRegex) form =
+        g_regex_new("^(?:(\\d{4})-(\\d\\d)-(\\d\\d)[ T])?(\\d?\\d):(\\d\\d)(?::(\\d\\d))?$",
+                    G_REGEX_RAW, 0, NULL);
     g_autoptr(GMatchInfo) match = NULL;
     int day[3];
 
@@ -59,7 +60,8 @@ static bool parse_end(const char *text, const KpRunRecord *run, GDateTime *near,
         return true;
     end->time = parse_local_time(text, near, &end->dated);
     if (!end->time)
-        return kp_fail(error, KP_ERROR_USAGE, "'%s' is neither an offset nor a time\n" FORMS, shown);
+        return kp_fail(error, KP_ERROR_USAGE, "'%s' is neither an offset nor a time\n" FORMS,
+                       shown);
     if (!run->start_unix_ns)
         return kp_fail(error, KP_ERROR_USAGE,
                        "the file does not say at what time of day it was recorded\n"
@@ -100,7 +102,8 @@ static uint64_t run_time_ns(const End *end, const KpRunRecord *run)
     if (!end->time)
         return run->start_ns + end->offset_ns;
 
-    __int128 offset_ns = (__int128)g_date_time_to_unix(end->time) * KP_NS_PER_S - run->start_unix_ns;
+    __int128 offset_ns =
+        (__int128)g_date_time_to_unix(end->time) * KP_NS_PER_S - run->start_unix_ns;
     return run->start_ns + (uint64_t)CLAMP(offset_ns, 0, INT64_MAX);
 }
 

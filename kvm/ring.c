@@ -35,7 +35,8 @@ static uint64_t lockable_bytes(void)
     locked.rlim_cur = locked.rlim_max;
     setrlimit(RLIMIT_MEMLOCK, &locked);
     kp_read_number(&free_kb_per_cpu, "/proc/sys/kernel/perf_event_mlock_kb");
-    return MIN(MIN(locked.rlim_cur, MAX_TOTAL_BYTES) + free_kb_per_cpu * 1024 * sysconf(_SC_NPROCESSORS_ONLN),
+    return MIN(MIN(locked.rlim_cur, MAX_TOTAL_BYTES) +
+                   free_kb_per_cpu * 1024 * sysconf(_SC_NPROCESSORS_ONLN),
                MAX_TOTAL_BYTES);
 }
 

@@ -167,8 +167,8 @@ static bool give_ring(Probe *probe, int fd, int *ring_fd, GError **error)
         ok = epoll_ctl(sampler->epoll_fd, EPOLL_CTL_ADD, fd, &watch) == 0;
     else
         return false;
-    return ok || kp_fail(error, KP_ERROR_FAILED, "cannot read an event's ring: %s\nTry fewer events.",
-                         g_strerror(errno));
+    return ok || kp_fail(error, KP_ERROR_FAILED,
+                         "cannot read an event's ring: %s\nTry fewer events.", g_strerror(errno));
 }
 
 static bool open_probe(Probe *probe, const KpThread *thread, GError **error)
@@ -184,8 +184,8 @@ static bool open_probe(Probe *probe, const KpThread *thread, GError **error)
 
         if (planned[i].only_on_vcpus && thread->record.role != KP_ROLE__VCPU)
             continue;
-        event->fd =
-            kp_perf_open(&planned[i].attr, planned[i].name, thread->record.tid, -1, group_fd, error);
+        event->fd = kp_perf_open(&planned[i].attr, planned[i].name, thread->record.tid, -1,
+                                 group_fd, error);
         if (event->fd < 0 || !give_ring(probe, event->fd, &ring_fd, error))
             return false;
         ioctl(event->fd, PERF_EVENT_IOC_ID, &event->id);
@@ -205,7 +205,8 @@ static bool open_probe(Probe *probe, const KpThread *thread, GError **error)
     return true;
 }
 
-static bool follow_thread(KpSampler *sampler, const KpVm *vm, const KpThread *thread, GError **error)
+static bool follow_thread(KpSampler *sampler, const KpVm *vm, const KpThread *thread,
+                          GError **error)
 {
     void *key = GUINT_TO_POINTER(thread->record.thread);
     Probe *probe = g_hash_table_lookup(sampler->probes, key);
@@ -240,7 +241,8 @@ static bool follow_vm(KpSampler *sampler, const KpVm *vm, GError **error)
         follow_thread(sampler, vm, vm->threads->pdata[i], cause ? NULL : &cause);
     if (!cause)
         return true;
-    g_autofree char *note = g_strconcat("not all of its threads are sampled: ", cause->message, NULL);
+    g_autofree char *note =
+        g_strconcat("not all of its threads are sampled: ", cause->message, NULL);
     kp_sink_note(sampler->batch.sink, vm->record.vm, note);
     if (error && !*error)
         *error = g_steal_pointer(&cause);

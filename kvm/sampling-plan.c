@@ -139,7 +139,11 @@ static void number_events(GPtrArray *names, const GArray *parsed, uint8_t *numbe
 
 static void add_to_volume(KpSamplingPlan *plan, const struct perf_event_attr *attr)
 {
-    enum { PLAIN_BYTES = 56, CHAIN_BYTES = 200, EVENTS_PER_S = 20000 };
+    enum {
+        PLAIN_BYTES = 56,
+        CHAIN_BYTES = 200,
+        EVENTS_PER_S = 20000
+    };
     size_t sample_bytes = PLAIN_BYTES + attr->sample_stack_user +
                           (attr->sample_type & PERF_SAMPLE_CALLCHAIN ? CHAIN_BYTES : 0);
     uint64_t rate_hz = attr->freq       ? attr->sample_freq

@@ -11,8 +11,8 @@ typedef struct {
     KpPerfLayout layout;
     char *name;
     unsigned leader;
-    uint8_t event;     /* KpSample.event */
-    uint8_t modes;     /* A bit for each KpMode that is kept. */
+    uint8_t event;      /* KpSample.event */
+    uint8_t modes;      /* A bit for each KpMode that is kept. */
     bool only_on_vcpus; /* No other thread runs a guest. */
 } KpPlannedEvent;
 

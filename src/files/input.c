@@ -34,7 +34,8 @@ static bool read_any_format(KpStream *stream, KpSink *sink, GError **error)
         return kp_fail(error, KP_ERROR_UNSUPPORTED,
                        "it is a perf.data file from a big-endian host\nRead it with perf.");
     if (starts_like(stream, "\x1f\x8b") || starts_like(stream, "\x28\xb5\x2f\xfd") ||
-        starts_like(stream, "\xfd" "7zXZ"))
+        starts_like(stream, "\xfd"
+                            "7zXZ"))
         return kp_fail(error, KP_ERROR_MALFORMED, "it is a compressed file\nUnpack it first.");
     return kp_fail(error, KP_ERROR_MALFORMED,
                    "it is neither a recording nor a perf.data file\n"

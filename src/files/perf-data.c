@@ -84,8 +84,9 @@ static inline uint32_t thread_of(Reader *reader, uint64_t pid_and_tid, bool in_g
     RecentThread *recent = &reader->recent[(pid_and_tid >> 32) % RECENT_THREADS];
 
     if (!recent->known || recent->pid_and_tid != pid_and_tid || in_guest > recent->in_guest)
-        *recent = (RecentThread){
-            pid_and_tid, kp_perf_tasks_thread(reader->tasks, pid_and_tid, in_guest), true, in_guest};
+        *recent =
+            (RecentThread){pid_and_tid, kp_perf_tasks_thread(reader->tasks, pid_and_tid, in_guest),
+                           true, in_guest};
     return recent->thread;
 }
 
@@ -161,7 +162,8 @@ static void read_other(Reader *reader, const Head *head, const uint8_t *body, bo
     else if (head->type == KP_PERF_RECORD_COMPRESSED)
         read_compressed(reader, body, size_bytes);
     else if (head->type == KP_PERF_RECORD_COMPRESSED2 && size_bytes >= sizeof(uint64_t))
-        read_compressed(reader, body + sizeof(uint64_t), MIN(words[0], size_bytes - sizeof(uint64_t)));
+        read_compressed(reader, body + sizeof(uint64_t),
+                        MIN(words[0], size_bytes - sizeof(uint64_t)));
     else if (!reader->first_attr || head->type == KP_PERF_RECORD_BUILD_ID)
         kp_perf_header_add(&reader->header, head, body);
 }
@@ -245,9 +247,9 @@ static void send_ending(Reader *reader, bool whole, uint64_t offset)
         kp_sink_note(sink, KP_NO_VM, text);
     }
     if (reader->n_unreadable) {
-        g_autofree char *text = g_strdup_printf(
-            "%" PRIu64 " samples fit none of the file's events\nThey are left out.",
-            reader->n_unreadable);
+        g_autofree char *text =
+            g_strdup_printf("%" PRIu64 " samples fit none of the file's events\nThey are left out.",
+                            reader->n_unreadable);
         kp_sink_note(sink, KP_NO_VM, text);
     }
 }

@@ -87,7 +87,11 @@ static void add_attr(KpPerfHeader *header, Cursor attr_bytes, Cursor ids)
 
 static void add_build_id(KpPerfHeader *header, uint16_t misc, Cursor entry)
 {
-    enum { HAS_SIZE = 1 << 15, LONGEST_ID = 20, ID_FIELD = 24 };
+    enum {
+        HAS_SIZE = 1 << 15,
+        LONGEST_ID = 20,
+        ID_FIELD = 24
+    };
 
     take(&entry, sizeof(uint32_t));
     Cursor id = take(&entry, ID_FIELD);
@@ -170,7 +174,8 @@ static Cursor read_section(int fd, Section section, GByteArray *buffer)
     if (section.size_bytes > MAX_SECTION_BYTES || section.offset > INT64_MAX)
         return (Cursor){buffer->data, 0};
     g_byte_array_set_size(buffer, section.size_bytes);
-    bool whole = pread(fd, buffer->data, buffer->len, (off_t)section.offset) == (ssize_t)buffer->len;
+    bool whole =
+        pread(fd, buffer->data, buffer->len, (off_t)section.offset) == (ssize_t)buffer->len;
     return (Cursor){buffer->data, whole ? buffer->len : 0};
 }
 
@@ -252,7 +257,8 @@ static char *name_of(const KpPerfAttr *attr)
         return g_strdup(attr->name);
     if (attr->attr.type <= PERF_TYPE_SOFTWARE && (uint32_t)attr->attr.config == 0)
         return g_strdup(attr->attr.type == PERF_TYPE_HARDWARE ? "cycles" : "cpu-clock");
-    return g_strdup_printf("type %u config 0x%" PRIx64, attr->attr.type, (uint64_t)attr->attr.config);
+    return g_strdup_printf("type %u config 0x%" PRIx64, attr->attr.type,
+                           (uint64_t)attr->attr.config);
 }
 
 GPtrArray *kp_perf_header_number_events(KpPerfHeader *header)

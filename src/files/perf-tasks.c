@@ -103,7 +103,8 @@ static void send_mappings(KpPerfTasks *tasks, GPtrArray *mappings, unsigned firs
     for (unsigned i = first; i < mappings->len; i++) {
         KpRecord *record = mappings->pdata[i];
 
-        *(record->kind_case == KP_RECORD__KIND_KERNEL ? &record->kernel->vm : &record->mapping->vm) = vm;
+        *(record->kind_case == KP_RECORD__KIND_KERNEL ? &record->kernel->vm
+                                                      : &record->mapping->vm) = vm;
         kp_sink_record(tasks->sink, record);
     }
 }
@@ -218,7 +219,8 @@ static ProtobufCBinaryData build_id_of(const KpPerfTasks *tasks, const char *pat
     return bytes;
 }
 
-/* A kernel's mapping is named "[...kallsyms]SYMBOL", and its file offset is that symbol's address. */
+/* A kernel's mapping is named "[...kallsyms]SYMBOL", and its file offset is that symbol's address.
+ */
 static void keep_kernel(KpPerfTasks *tasks, uint32_t pid, const KpMappingRecord *mapping)
 {
     KpKernelRecord kernel = KP_KERNEL_RECORD__INIT;
@@ -229,6 +231,7 @@ static void keep_kernel(KpPerfTasks *tasks, uint32_t pid, const KpMappingRecord 
     kernel.mode = mapping->mode;
     kernel.anchor_symbol = symbol;
     kernel.anchor_address = mapping->file_offset;
+    kernel.text_size = mapping->size;
     kernel.build_id = mapping->build_id.len ? mapping->build_id : build_id_of(tasks, name);
     if (mapping->mode == KP_MODE_HOST_KERNEL && tasks->header->host_release)
         kernel.release = tasks->header->host_release;
@@ -263,7 +266,8 @@ static void add_mapping(KpPerfTasks *tasks, const struct perf_event_header *head
     mapping.path = path;
     mapping.build_id = build_id_of(tasks, path);
     if (head->misc & MISC_MMAP_BUILD_ID)
-        mapping.build_id = (ProtobufCBinaryData){MIN(fields.id_bytes, sizeof(fields.id)), fields.id};
+        mapping.build_id =
+            (ProtobufCBinaryData){MIN(fields.id_bytes, sizeof(fields.id)), fields.id};
     record.kind_case = KP_RECORD__KIND_MAPPING;
     record.mapping = &mapping;
 

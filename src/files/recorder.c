@@ -57,8 +57,9 @@ static void close_chunk(KpRecorder *recorder)
 
     size_t room_bytes = ZSTD_compressBound(header.content_bytes);
     g_byte_array_set_size(out, start + sizeof(header) + room_bytes);
-    header.stored_bytes = ZSTD_compress2(recorder->zstd, out->data + start + sizeof(header),
-                                         room_bytes, recorder->contents->data, header.content_bytes);
+    header.stored_bytes =
+        ZSTD_compress2(recorder->zstd, out->data + start + sizeof(header), room_bytes,
+                       recorder->contents->data, header.content_bytes);
     header.crc = kp_header_crc(&header);
     memcpy(out->data + start, &header, sizeof(header));
     g_byte_array_set_size(out, start + sizeof(header) + header.stored_bytes);

@@ -81,7 +81,8 @@ static void read_chunks(Reader *reader)
     while (kp_stream_need(stream, sizeof(header))) {
         memcpy(&header, stream->bytes, sizeof(header));
         if (!is_sound(&header)) {
-            const uint8_t *next = memchr(stream->bytes + 1, KP_CHUNK_MAGIC[0], stream->size_bytes - 1);
+            const uint8_t *next =
+                memchr(stream->bytes + 1, KP_CHUNK_MAGIC[0], stream->size_bytes - 1);
 
             pass_damage(reader, next ? (size_t)(next - stream->bytes) : stream->size_bytes);
             continue;
@@ -124,7 +125,8 @@ static bool tell_what_is_missing(Reader *reader, GError **error)
                        reader->damaged_bytes ? "damaged" : "cut off");
     if (reader->damaged_bytes) {
         g_autofree char *text = g_strdup_printf(
-            "the recording is damaged: %" PRIu64 " bytes were left out, the first at offset %" PRIu64
+            "the recording is damaged: %" PRIu64
+            " bytes were left out, the first at offset %" PRIu64
             "\nAll that is whole is shown. Copy the file again if you have the original.",
             reader->damaged_bytes, reader->first_damage_offset);
         kp_sink_note(reader->next, KP_NO_VM, text);

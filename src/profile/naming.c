@@ -80,11 +80,12 @@ static size_t add_exit_frames(Naming *naming, KpSpace space, const KpContextReco
     if (context->exit_address)
         frames[n_frames++] = code_frame(naming, guest, context->exit_address,
                                         intern_text(naming, context->guest_file));
-    frames[n_frames++] = frame_index(naming, (KpFrame){
-                                                 .name = {intern_text(naming, context->exit_reason)},
-                                                 .space = {space.vm, 0, KP_MODE_HOST_KERNEL},
-                                                 .kind = KP_FRAME_EXIT,
-                                             });
+    frames[n_frames++] =
+        frame_index(naming, (KpFrame){
+                                .name = {intern_text(naming, context->exit_reason)},
+                                .space = {space.vm, 0, KP_MODE_HOST_KERNEL},
+                                .kind = KP_FRAME_EXIT,
+                            });
     return n_frames;
 }
 
@@ -99,7 +100,8 @@ static uint32_t name_trunk(Naming *naming, uint32_t vm, const uint64_t *key, siz
     KpOrigin origin = {.words = {key[0], key[1]}};
     const KpContextRecord *context = kp_roster_context(naming->profile->roster, origin.context);
     bool in_guest = kp_mode_is_guest(origin.mode);
-    KpSpace kernel = space_of(vm, origin.boot, in_guest ? KP_MODE_GUEST_KERNEL : KP_MODE_HOST_KERNEL);
+    KpSpace kernel =
+        space_of(vm, origin.boot, in_guest ? KP_MODE_GUEST_KERNEL : KP_MODE_HOST_KERNEL);
     KpSpace user = space_of(vm, origin.boot, in_guest ? KP_MODE_GUEST_USER : KP_MODE_HOST_USER);
     size_t length = KP_ORIGIN_WORDS;
 
@@ -188,7 +190,8 @@ static void weigh_evidence(Naming *naming)
         g_autoptr(GArray) addresses = each->addresses;
 
         if (addresses)
-            kp_names_weigh(profile->names, each->space, (uint64_t *)addresses->data, addresses->len);
+            kp_names_weigh(profile->names, each->space, (uint64_t *)addresses->data,
+                           addresses->len);
     }
 }
 

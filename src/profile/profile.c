@@ -83,7 +83,8 @@ static void on_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
         KpOrigin origin = {{counted_as[sample->thread] - 1, sample->context, sample->boot,
                             sample->mode, sample->stack_complete}};
         uint32_t id = last_id;
-        if (profile->detail & KP_DETAIL_STACKS && (sample->n_kernel_callers | sample->n_user_callers))
+        if (profile->detail & KP_DETAIL_STACKS &&
+            (sample->n_kernel_callers | sample->n_user_callers))
             id = intern_with_callers(profile, origin, sample);
         else if (origin.words[0] != last.words[0] || origin.words[1] != last.words[1])
             id = last_id = kp_intern(&profile->origins, (last = origin).words, KP_ORIGIN_WORDS);
@@ -116,8 +117,8 @@ static bool choose_event(KpProfile *profile, const KpRunRecord *run, GError **er
         return true;
     g_autofree char *shown = kp_printable(wanted);
     g_autofree char *known_shown = kp_printable(known->str);
-    return kp_fail(error, KP_ERROR_NOT_FOUND, "event '%s' was not recorded\nGive one of: %s.", shown,
-                   known_shown);
+    return kp_fail(error, KP_ERROR_NOT_FOUND, "event '%s' was not recorded\nGive one of: %s.",
+                   shown, known_shown);
 }
 
 static void add_run(KpProfile *profile, const KpRunRecord *run)
@@ -187,7 +188,8 @@ static void on_record(KpSink *sink, const KpRecord *record)
         }
         break;
     case KP_RECORD__KIND_INTERVAL:
-        if (kp_time_range_holds(profile->range, record->interval->start_ns, record->interval->end_ns))
+        if (kp_time_range_holds(profile->range, record->interval->start_ns,
+                                record->interval->end_ns))
             kp_budgets_add_interval(profile->budgets, record->interval);
         break;
     default:

@@ -77,7 +77,7 @@ typedef struct {
     GArray *vms;           /* KpVmProfile, heaviest first. */
     GPtrArray *frames;     /* KpFrame */
     const GArray *budgets; /* KpBudget by thread index; empty if no time was accounted. */
-    const GArray *vcpus; /* The filter's. */
+    const GArray *vcpus;   /* The filter's. */
     struct KpNamedStorage *storage;
 } KpNamedProfile;
 

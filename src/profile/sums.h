@@ -5,7 +5,8 @@
 #include "src/profile/profile.h"
 #include "src/profile/tally.h"
 
-/* All of a sample but its address. As a key, it is followed by the kernel's and the user callers. */
+/* All of a sample but its address. As a key, it is followed by the kernel's and the user callers.
+ */
 typedef union {
     struct {
         uint32_t thread;

@@ -52,9 +52,9 @@ static inline void add(KpTally *tally, const KpTallyEntry *entry, uint64_t hash)
 
     KpTallyEntry *slot = find_slot(shard, entry, hash);
     shard->count += !slot->samples;
-    *slot = (KpTallyEntry){
-        entry->key, entry->group, (uint32_t)MIN((uint64_t)slot->samples + entry->samples, UINT32_MAX),
-        slot->weight + entry->weight};
+    *slot = (KpTallyEntry){entry->key, entry->group,
+                           (uint32_t)MIN((uint64_t)slot->samples + entry->samples, UINT32_MAX),
+                           slot->weight + entry->weight};
 }
 
 void kp_tally_add(KpTally *tally, const KpTallyEntry *entries, size_t n_entries)
