@@ -1,0 +1,72 @@
+# shellcheck shell=bash disable=SC2154
+# The lab host's root disk, and the initial RAM disks of host and guests.
+
+# package_list FILE: the names in it, without comments.
+package_list() {
+    sed 's/#.*//' "$1" | xargs
+}
+
+# root_disk ARCH: prints the directory of root.img.
+root_disk() {
+    local packages
+    read -ra packages <<<"$(package_list "$lab_dir/packages")"
+    [[ $1 == amd64 ]] && packages+=(qemu-system-x86) || packages+=(qemu-system-arm)
+    cached "root-$1" "" build_root_disk "$1" "${packages[@]}"
+}
+
+build_root_disk() {
+    with_dependencies bookworm "$@" | unpack bookworm "$1" root
+    # Unpacked by a user other than root, mount would be set-uid to that user.
+    find root -type f -perm /6000 -exec chmod ug-s {} +
+    mke2fs -q -t ext4 -O ^has_journal -d root root.img 3G
+    rm -rf root
+}
+
+# tools ARCH: prints the directory of the static programs: busybox, channel and load.
+tools() {
+    local busybox
+    busybox=$(cached "busybox-$1" "" build_busybox "$1")
+    cached "tools-$1" "$(cat "$lab_dir"/tools/*)" build_tools "$1" "$busybox"
+}
+
+build_busybox() {
+    unpack bookworm "$1" . <<<busybox-static
+}
+
+build_tools() {
+    local name
+    for name in channel load; do
+        "$(compiler "$1")" -D_GNU_SOURCE -O1 -fno-omit-frame-pointer -Wall -Wextra -static \
+            -o "$name" "$lab_dir/tools/$name.c"
+    done
+    cp "$2/bin/busybox" .
+}
+
+# initramfs ARCH VERSION host|guest: prints a directory with vmlinuz and initrd.
+initramfs() {
+    local kernel tools
+    kernel=$(kernel "$@")
+    tools=$(tools "$1")
+    cached "boot-$1-$2-$3" "$(<"$lab_dir/init/$3")" build_initramfs "$3" "$kernel" "$tools"
+}
+
+build_initramfs() {
+    local role=$1 kernel=$2 tools=$3 file name
+    local modules=(virtio_pci virtio_console virtio_blk virtio_net)
+    case $role in
+    host) modules+=(crc32c ext4 9p 9pnet_virtio) ;;
+    guest) modules+=(loop dummy veth brd) ;;
+    esac
+    mkdir -p root/{bin,modules,dev,proc,sys,tmp,run,mnt}
+    cp "$tools"/{busybox,channel,load} root/bin
+    install "$lab_dir/init/$role" root/init
+    for file in $(module_files "$kernel" "${modules[@]}"); do
+        name=${file##*/}
+        xz -dcf "$file" >"root/modules/${name%.xz}"
+        echo "${name%%.*}" >>root/modules/order
+    done
+    (cd root && find . | cpio --quiet -o -H newc -R 0:0) >initrd
+    rm -r root
+    ln -sr "$kernel/vmlinuz" vmlinuz
+    ln -sr "$kernel" kernel
+}

@@ -1,0 +1,66 @@
+# shellcheck shell=bash disable=SC2154
+# The emulated host: starts it, talks to it and stops it. Its files are in $state.
+
+state=$cache/machine
+
+machine_pid() {
+    local pid
+    pid=$(cat "$state/pid" 2>/dev/null) && grep -qsF "$state/pid" "/proc/$pid/cmdline" && echo "$pid"
+}
+
+# machine_monitor COMMAND: sends a line to the emulator's monitor.
+machine_monitor() {
+    echo "$1" 1<>"$state/monitor.in"
+}
+
+# machine_call SECONDS COMMAND [INPUT]: runs a shell command in the machine.
+machine_call() {
+    "$channel" call "$state/control" "$@"
+}
+
+machine_stop() {
+    local pid
+    pid=$(machine_pid) || return 0
+    kill -KILL "$pid"
+    # shellcheck disable=SC2016
+    timeout 20 sh -c 'while grep -qs . "/proc/$0/cmdline"; do sleep 0.1; done' "$pid"
+    rm -f "$state"/{pid,identity,*.img}
+}
+
+# machine_start ARCH BOOT-DIR ROOT-DIR KERNEL-ARGUMENTS
+machine_start() {
+    local qemu console disk
+    case $1 in
+    amd64)
+        qemu=(qemu-system-x86_64 -cpu "EPYC,+svm,+npt,check=off")
+        console=ttyS0
+        ;;
+    arm64)
+        qemu=(qemu-system-aarch64 -M "virt,virtualization=on,gic-version=3" -cpu neoverse-n1)
+        console=ttyAMA0
+        ;;
+    esac
+    cat "$state"/{console,qemu}.log >"$cache/previous.log" 2>/dev/null || :
+    rm -rf "$state"
+    mkdir -p "$state/shared"
+    mkfifo "$state"/{control.in,control.out,monitor.in}
+    touch "$state/monitor.out"
+    truncate -s 1G "$state"/{spare,slow}.img
+    for disk in "$3/root.img,snapshot=on" "$state/spare.img" \
+        "$state/slow.img,throttling.iops-total=100" "$3/root.img,readonly=on"; do
+        qemu+=(-drive "if=none,id=disk${#qemu[@]},format=raw,cache=unsafe,file=$disk"
+            -device "virtio-blk-pci,drive=disk${#qemu[@]}")
+    done
+    TMPDIR=$state "${qemu[@]}" -accel "tcg,thread=multi,tb-size=512" -smp 2 -m 3G \
+        -nodefaults -display none -no-reboot -daemonize -pidfile "$state/pid" \
+        -D "$state/qemu.log" -d cpu_reset \
+        -kernel "$2/vmlinuz" -initrd "$2/initrd" \
+        -append "console=$console loglevel=5 mitigations=off panic=-1 cryptomgr.notests tsc=reliable $4" \
+        -serial "file:$state/console.log" -monitor "pipe:$state/monitor" \
+        -chardev "pipe,id=control,path=$state/control" \
+        -device virtio-serial-pci -device virtserialport,chardev=control \
+        -netdev user,id=net,restrict=on -device virtio-net-pci,netdev=net,romfile= \
+        -virtfs "local,path=$state/shared,mount_tag=lab,security_model=none" \
+        -virtfs "local,path=$cache/images,mount_tag=images,security_model=none,readonly=on" \
+        </dev/null 9>&- || die "QEMU did not start."
+}
