@@ -181,6 +181,7 @@ static void append_drafts(const Resolver *resolver, GArray *events)
             .pmu = is_software ? "software" : NULL,
             .attr = draft->attr,
             .on_core_pmu = !is_software,
+            .n_core_pmus = resolver->cores->len,
         };
 
         if (draft->pmu) {

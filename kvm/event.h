@@ -12,17 +12,20 @@ typedef enum {
     KP_SIDE_BOTH,
     KP_SIDE_GUEST,
     KP_SIDE_HOST,
+    KP_N_SIDES,
 } KpSide;
 
 typedef struct {
     char *name; /* The same for all that one written event became on a hybrid host. */
     char *pmu;  /* NULL on a host with no core PMU. */
     struct perf_event_attr attr;
-    unsigned leader;  /* Index of its group's leader in the list. */
-    unsigned written; /* Which written event, or match of a wildcard, it comes from; from 0. */
-    bool on_core_pmu; /* It can count the guest apart from the host. */
-    bool both_sides;  /* Written with G and H: it stays one event. */
-    KpSide side;      /* What is wanted. The kernel filters by it only on a core PMU. */
+    unsigned leader;      /* Index of its group's leader in the list. */
+    unsigned written;     /* Which written event, or match of a wildcard, it comes from; from 0. */
+    bool on_core_pmu;     /* It can count the guest apart from the host. */
+    bool both_sides;      /* Written with G and H: it stays one event. */
+    KpSide side;          /* What is wanted. The kernel filters by it only on a core PMU. */
+    unsigned n_core_pmus; /* The host's, for an event that is on one of them. */
+    const char *problem;  /* Static text, from a caller who knows that it cannot be counted. */
 } KpEvent;
 
 typedef struct {

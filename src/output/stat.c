@@ -1,0 +1,362 @@
+#include "src/output/stat.h"
+
+#include <math.h>
+
+#include "base/text.h"
+#include "base/units.h"
+
+#define GENERIC_CONFIG_MASK UINT32_MAX
+
+typedef struct {
+    uint64_t elapsed_ns;
+    const char *threads;
+    const char *name;
+    const char *core_type;
+    const char *status;
+    const char *note;
+    double running_share;
+    uint64_t counts[KP_N_SIDES]; /* A counter has these two, */
+    uint64_t off_vcpu_count;
+    double numbers[KP_N_SIDES]; /* and a metric these. */
+    double off_vcpu_number;
+    const char *label;
+} Row;
+
+#define COLUMNS(key, heading, note_heading, kind, values, off_vcpu)                                \
+    {                                                                                              \
+        {"elapsed_s", NULL, KP_COLUMN_NS, offsetof(Row, elapsed_ns)},                              \
+            {"threads", NULL, KP_COLUMN_TEXT, offsetof(Row, threads)},                             \
+            {key, NULL, KP_COLUMN_TEXT, offsetof(Row, name)},                                      \
+            {"core_type", NULL, KP_COLUMN_TEXT, offsetof(Row, core_type)},                         \
+            {NULL, heading, KP_COLUMN_TEXT, offsetof(Row, label)},                                 \
+            {"guest", "GUEST", kind, offsetof(Row, values[KP_SIDE_GUEST])},                        \
+            {"host", "HOST", kind, offsetof(Row, values[KP_SIDE_HOST])},                           \
+            {"total", "TOTAL", kind, offsetof(Row, values[KP_SIDE_BOTH])},                         \
+            {"off_vcpu", "OFF-VCPU", kind, offsetof(Row, off_vcpu)},                               \
+            {"status", NULL, KP_COLUMN_TEXT, offsetof(Row, status)},                               \
+            {"running_share", NULL, KP_COLUMN_SHARE, offsetof(Row, running_share)},                \
+            {NULL, note_heading, KP_COLUMN_TEXT, offsetof(Row, note)},                             \
+    }
+/* Only CSV has the first two columns: the other formats say it once for all rows. */
+#define N_CSV_COLUMNS 2
+
+static const KpColumn counter_columns[] =
+    COLUMNS("event", "EVENT", "NOTE", KP_COLUMN_COUNT, counts, off_vcpu_count);
+static const KpColumn metric_columns[] =
+    COLUMNS("metric", "METRIC", NULL, KP_COLUMN_NUMBER, numbers, off_vcpu_number);
+
+/* The tables of some threads of a VM. */
+typedef struct {
+    const KpStat *stat;
+    const KpScopeCounts *scope;
+    const KpScopeCounts *others; /* For a whole VM; else NULL. */
+    const char *threads;
+    GArray *counters;
+    GArray *metrics;
+    GStringChunk *strings;
+} Sheet;
+
+static const char *keep(Sheet *sheet, char *text)
+{
+    g_autofree char *owned = text;
+
+    return g_string_chunk_insert(sheet->strings, owned);
+}
+
+static Row new_row(Sheet *sheet, const char *name, const char *core_type)
+{
+    return (Row){
+        .elapsed_ns = sheet->stat->elapsed_ns,
+        .threads = sheet->threads,
+        .name = name,
+        .core_type = core_type,
+        .label = core_type ? keep(sheet, g_strdup_printf("%s (%s)", name, core_type)) : name,
+        .running_share = NAN,
+        .off_vcpu_count = KP_UNKNOWN,
+        .off_vcpu_number = NAN,
+    };
+}
+
+static const KpCounter *counter_at(const Sheet *sheet, guint index)
+{
+    return &g_array_index(sheet->stat->counters, KpCounter, index);
+}
+
+/* All that the other threads count is the host's. */
+static uint64_t off_vcpu_value(const Sheet *sheet, guint index)
+{
+    const KpCount *count = sheet->others ? &sheet->others->counts[index] : NULL;
+
+    if (!count)
+        return KP_UNKNOWN;
+    return kp_count_value(count, count->sides[KP_SIDE_HOST].opened ? KP_SIDE_HOST : KP_SIDE_BOTH);
+}
+
+static void set_status(Sheet *sheet, Row *row, const KpCounter *counter, const KpCount *count)
+{
+    bool opened = false;
+    bool missed = false;
+    bool partial = false;
+
+    for (KpSide side = 0; side < KP_N_SIDES; side++) {
+        const KpTally *tally = &count->sides[side];
+
+        opened |= tally->opened;
+        partial |= tally->partial;
+        missed |= tally->opened && kp_count_value(count, side) == KP_UNKNOWN;
+        row->running_share =
+            fmin(row->running_share, kp_share(tally->running_ns, tally->enabled_ns));
+    }
+    if (!opened || missed) {
+        bool lacking = !opened && counter->problem;
+
+        row->status = lacking ? "not_supported" : "not_counted";
+        row->note = lacking ? "not supported" : "not counted";
+    } else if (row->running_share < 1) {
+        row->status = partial ? "partial" : "scaled";
+        row->note = keep(sheet, g_strdup_printf(partial ? "ran %.1f%% of the time; not scaled"
+                                                        : "scaled from %.1f%% of the time",
+                                                floor(1000 * row->running_share) / 10));
+    } else {
+        row->status = "counted";
+        row->note = count->sides[KP_SIDE_BOTH].opened ? "both sides together" : " ";
+    }
+}
+
+static void add_counter(Sheet *sheet, guint index)
+{
+    const KpCounter *counter = counter_at(sheet, index);
+    const KpCount *count = &sheet->scope->counts[index];
+    Row row = new_row(sheet, counter->event->name, counter->core_pmu);
+
+    for (KpSide side = 0; side < KP_N_SIDES; side++)
+        row.counts[side] = kp_count_value(count, side);
+    row.off_vcpu_count = off_vcpu_value(sheet, index);
+    set_status(sheet, &row, counter, count);
+    g_array_append_val(sheet->counters, row);
+}
+
+static void add_cpu_time(Sheet *sheet)
+{
+    KpTimeSplit time = kp_budget_split(&sheet->scope->budget);
+    uint64_t times_ns[KP_N_SIDES] = {kp_sum(time.guest_ns, time.host_ns), time.guest_ns,
+                                     time.host_ns};
+    KpSide only = sheet->stat->only;
+    Row row = new_row(sheet, "cpu_time_s", NULL);
+
+    row.label = "CPU seconds";
+    for (KpSide side = 0; side < KP_N_SIDES; side++)
+        row.numbers[side] =
+            only == KP_SIDE_BOTH || side == only ? kp_share(times_ns[side], KP_NS_PER_S) : NAN;
+    if (sheet->others && only != KP_SIDE_GUEST)
+        row.off_vcpu_number = kp_share(kp_budget_run_ns(&sheet->others->budget), KP_NS_PER_S);
+    g_array_append_val(sheet->metrics, row);
+}
+
+static bool is_hardware(const KpCounter *counter, uint64_t config)
+{
+    return counter->event->attr.type == PERF_TYPE_HARDWARE &&
+           (counter->event->attr.config & GENERIC_CONFIG_MASK) == config;
+}
+
+/* Whether a ratio of the two means anything. */
+static bool count_alike(const KpCounter *a, const KpCounter *b)
+{
+    const struct perf_event_attr *first = &a->event->attr;
+    const struct perf_event_attr *second = &b->event->attr;
+
+    return g_strcmp0(a->core_pmu, b->core_pmu) == 0 &&
+           g_strcmp0(a->event->pmu, b->event->pmu) == 0 &&
+           first->exclude_user == second->exclude_user &&
+           first->exclude_kernel == second->exclude_kernel &&
+           first->exclude_hv == second->exclude_hv && first->exclude_idle == second->exclude_idle;
+}
+
+typedef struct {
+    const char *name;
+    const char *label;
+    uint64_t config;
+} Ratio;
+
+static double ratio_of(const Ratio *ratio, uint64_t instructions, uint64_t other)
+{
+    return ratio->config == PERF_COUNT_HW_CPU_CYCLES ? kp_share(instructions, other)
+                                                     : 1000 * kp_share(other, instructions);
+}
+
+static void add_ratio(Sheet *sheet, const Ratio *ratio, guint instructions)
+{
+    const KpCounter *base = counter_at(sheet, instructions);
+    const KpCount *counts = sheet->scope->counts;
+    const char *modifiers = strchrnul(base->event->name, ':');
+    Row row =
+        new_row(sheet, keep(sheet, g_strconcat(ratio->label, modifiers, NULL)), base->core_pmu);
+    bool found = false;
+
+    row.name = keep(sheet, g_strconcat(ratio->name, modifiers, NULL));
+    row.numbers[KP_SIDE_BOTH] = row.numbers[KP_SIDE_GUEST] = row.numbers[KP_SIDE_HOST] = NAN;
+    for (guint i = 0; i < sheet->stat->counters->len; i++) {
+        if (!is_hardware(counter_at(sheet, i), ratio->config) ||
+            !count_alike(base, counter_at(sheet, i)))
+            continue;
+        found = true;
+        for (KpSide side = 0; side < KP_N_SIDES; side++)
+            if (isnan(row.numbers[side]))
+                row.numbers[side] = ratio_of(ratio, kp_count_value(&counts[instructions], side),
+                                             kp_count_value(&counts[i], side));
+        if (isnan(row.off_vcpu_number))
+            row.off_vcpu_number =
+                ratio_of(ratio, off_vcpu_value(sheet, instructions), off_vcpu_value(sheet, i));
+    }
+    if (found)
+        g_array_append_val(sheet->metrics, row);
+}
+
+static void clear_sheet(void *data)
+{
+    Sheet *sheet = data;
+
+    g_array_unref(sheet->counters);
+    g_array_unref(sheet->metrics);
+    g_string_chunk_free(sheet->strings);
+}
+
+static void add_sheet(GArray *sheets, Sheet sheet)
+{
+    static const Ratio ratios[] = {
+        {"ipc", "IPC", PERF_COUNT_HW_CPU_CYCLES},
+        {"cache_mpki", "cache MPKI", PERF_COUNT_HW_CACHE_MISSES},
+        {"branch_mpki", "branch MPKI", PERF_COUNT_HW_BRANCH_MISSES},
+    };
+
+    sheet.counters = g_array_new(FALSE, FALSE, sizeof(Row));
+    sheet.metrics = g_array_new(FALSE, FALSE, sizeof(Row));
+    sheet.strings = g_string_chunk_new(256);
+    sheet.threads = g_string_chunk_insert(sheet.strings, sheet.threads);
+    add_cpu_time(&sheet);
+    for (guint i = 0; i < sheet.stat->counters->len; i++) {
+        if (counter_at(&sheet, i)->core_pmu && !sheet.stat->per_core_type)
+            continue;
+        add_counter(&sheet, i);
+        if (is_hardware(counter_at(&sheet, i), PERF_COUNT_HW_INSTRUCTIONS))
+            for (size_t ratio = 0; ratio < G_N_ELEMENTS(ratios); ratio++)
+                add_ratio(&sheet, &ratios[ratio], i);
+    }
+    g_array_append_val(sheets, sheet);
+}
+
+/* The whole VM, then each vCPU if asked for. */
+static GArray *sheets_of(const KpStat *stat, const KpVmCounts *vm)
+{
+    GArray *sheets = g_array_new(FALSE, FALSE, sizeof(Sheet));
+
+    g_array_set_clear_func(sheets, clear_sheet);
+    add_sheet(sheets, (Sheet){stat, vm->whole, vm->others, "all"});
+    for (guint id = 0; stat->per_vcpu && id < vm->vcpus->len; id++) {
+        g_autofree char *threads = g_strdup_printf("%u", id);
+
+        if (vm->vcpus->pdata[id])
+            add_sheet(sheets, (Sheet){stat, vm->vcpus->pdata[id], NULL, threads});
+    }
+    return sheets;
+}
+
+static KpTable without_csv_columns(KpTable table)
+{
+    table.columns += N_CSV_COLUMNS;
+    table.n_columns -= N_CSV_COLUMNS;
+    return table;
+}
+
+void kp_stat_write_text(const KpStat *stat, FILE *out)
+{
+    g_autofree char *duration = kp_ns_text(stat->duration_ns);
+    g_autofree char *elapsed = kp_ns_text(stat->elapsed_ns);
+
+    for (guint i = 0; i < stat->vms->len; i++) {
+        const KpVmCounts *vm = stat->vms->pdata[i];
+        g_autoptr(GArray) sheets = sheets_of(stat, vm);
+        g_autofree char *name = kp_printable(vm->record->name);
+
+        for (guint j = 0; j < sheets->len; j++) {
+            const Sheet *sheet = &g_array_index(sheets, Sheet, j);
+
+            fprintf(out, "%s%s%s: %s", name, j ? ", vCPU " : "", j ? sheet->threads : "", duration);
+            if (stat->elapsed_ns != stat->duration_ns)
+                fprintf(out, ", up to %s", elapsed);
+            fputc('\n', out);
+            kp_table_write_text(KP_TABLE(counter_columns, sheet->counters), 0, "  ", out);
+            fputc('\n', out);
+            kp_table_write_text(KP_TABLE(metric_columns, sheet->metrics), 0, "  ", out);
+            fputc('\n', out);
+        }
+    }
+}
+
+static void add_tables(json_object *object, const Sheet *sheet)
+{
+    json_object_object_add(
+        object, "counters",
+        kp_table_json(without_csv_columns(KP_TABLE(counter_columns, sheet->counters)), 0));
+    json_object_object_add(
+        object, "metrics",
+        kp_table_json(without_csv_columns(KP_TABLE(metric_columns, sheet->metrics)), 0));
+}
+
+static json_object *vm_json(const KpStat *stat, const KpVmCounts *vm)
+{
+    g_autoptr(GArray) sheets = sheets_of(stat, vm);
+    json_object *object = json_object_new_object();
+
+    json_object_object_add(object, "name", kp_json_text(vm->record->name));
+    json_object_object_add(object, "uuid", kp_json_text(vm->record->uuid));
+    json_object_object_add(object, "pid", json_object_new_int(vm->record->pid));
+    add_tables(object, &g_array_index(sheets, Sheet, 0));
+    if (!stat->per_vcpu)
+        return object;
+
+    json_object *vcpus = json_object_new_array();
+    for (guint id = 0, sheet = 1; id < vm->vcpus->len; id++) {
+        if (!vm->vcpus->pdata[id])
+            continue;
+        json_object *vcpu = json_object_new_object();
+        json_object_object_add(vcpu, "id", kp_json_count(id));
+        add_tables(vcpu, &g_array_index(sheets, Sheet, sheet++));
+        json_object_array_add(vcpus, vcpu);
+    }
+    json_object_object_add(object, "vcpus", vcpus);
+    return object;
+}
+
+void kp_stat_write_json(const KpStat *stat, FILE *out)
+{
+    json_object *document = kp_json_document();
+    json_object *vms = json_object_new_array();
+
+    for (guint i = 0; i < stat->vms->len; i++)
+        json_object_array_add(vms, vm_json(stat, stat->vms->pdata[i]));
+    json_object_object_add(document, "elapsed_s", kp_json_seconds(stat->elapsed_ns));
+    json_object_object_add(document, "duration_s", kp_json_seconds(stat->duration_ns));
+    json_object_object_add(document, "vms", vms);
+    kp_json_write(document, out);
+}
+
+void kp_stat_write_csv(const KpStat *stat, bool with_heading, FILE *out)
+{
+    if (with_heading)
+        kp_table_write_csv_heading((KpTable){counter_columns, G_N_ELEMENTS(counter_columns)}, true,
+                                   out);
+    for (guint i = 0; i < stat->vms->len; i++) {
+        const KpVmCounts *vm = stat->vms->pdata[i];
+        g_autoptr(GArray) sheets = sheets_of(stat, vm);
+
+        for (guint j = 0; j < sheets->len; j++) {
+            const Sheet *sheet = &g_array_index(sheets, Sheet, j);
+
+            kp_table_write_csv_rows(KP_TABLE(counter_columns, sheet->counters), 0, vm->record->name,
+                                    out);
+            kp_table_write_csv_rows(KP_TABLE(metric_columns, sheet->metrics), 0, vm->record->name,
+                                    out);
+        }
+    }
+}

@@ -1,0 +1,19 @@
+/* src/output/stat.h: counters and what follows from them, with a column for each side. */
+#pragma once
+
+#include "src/output/table.h"
+#include "src/profile/counts.h"
+
+typedef struct {
+    const GArray *counters; /* KpCounter */
+    const GPtrArray *vms;   /* KpVmCounts */
+    uint64_t elapsed_ns;    /* From the start of the run to the end of these counts. */
+    uint64_t duration_ns;
+    KpSide only;
+    bool per_vcpu;
+    bool per_core_type;
+} KpStat;
+
+void kp_stat_write_text(const KpStat *stat, FILE *out);
+void kp_stat_write_json(const KpStat *stat, FILE *out);
+void kp_stat_write_csv(const KpStat *stat, bool with_heading, FILE *out);
