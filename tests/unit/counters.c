@@ -1,0 +1,324 @@
+#include <errno.h>
+#include <fcntl.h>
+
+#include "base/units.h"
+#include "kvm/perf-open.h"
+#include "src/output/stat.h"
+#include "tests/unit/test.h"
+
+#define MAX_FDS 256
+#define VCPU_TID 11
+#define EMULATOR_TID 10
+
+/* A kernel whose events count what the test's `model` says. */
+typedef struct {
+    uint64_t value;
+    uint64_t enabled_ns;
+    uint64_t running_ns;
+} Reading;
+
+static struct {
+    struct perf_event_attr attr;
+    pid_t tid;
+    int leader;
+} files[MAX_FDS];
+static int (*refusal)(const struct perf_event_attr *attr, int group_fd);
+static Reading (*model)(const struct perf_event_attr *attr, pid_t tid);
+static uint64_t n_intervals;
+
+static int fake_open(const struct perf_event_attr *attr, pid_t tid, G_GNUC_UNUSED int cpu,
+                     int group_fd)
+{
+    errno = refusal ? refusal(attr, group_fd) : 0;
+    if (errno)
+        return -1;
+    int fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    cr_assert(fd >= 0 && fd < MAX_FDS);
+    files[fd].attr = *attr;
+    files[fd].tid = tid;
+    files[fd].leader = group_fd < 0 ? fd : group_fd;
+    return fd;
+}
+
+static ssize_t fake_read(int fd, void *buffer, size_t size_bytes)
+{
+    uint64_t *words = buffer;
+    Reading times = model(&files[fd].attr, files[fd].tid);
+    size_t n_words = 3;
+
+    if (files[fd].attr.pinned && !times.running_ns)
+        return 0;
+    for (int member = fd; member < MAX_FDS; member++) {
+        if (files[member].leader == fd) {
+            cr_assert_leq((n_words + 1) * sizeof(*words), size_bytes);
+            words[n_words++] = model(&files[member].attr, files[member].tid).value * n_intervals;
+        }
+    }
+    words[0] = n_words - 3;
+    words[1] = times.enabled_ns * n_intervals;
+    words[2] = times.running_ns * n_intervals;
+    return (ssize_t)(n_words * sizeof(*words));
+}
+
+static void substitute(void)
+{
+    kp_perf_substitute((KpPerfKernel){fake_open, fake_read});
+}
+
+TestSuite(counters, .init = substitute);
+
+typedef struct {
+    const char *host;
+    const char *events;
+    KpCountFlags flags;
+    bool encrypted;
+} Setup;
+
+/* Two intervals of `stat` on a VM with an emulator thread and a vCPU, as CSV. */
+static char *stat_csv(Setup setup)
+{
+    g_autofree char *sysroot = g_build_filename(KP_SOURCE_DIR, "tests/cli/hosts", setup.host, NULL);
+    g_autoptr(GArray) parsed = kp_events_parse(setup.events, &(KpEventContext){sysroot}, NULL);
+    g_autoptr(GArray) events = kp_events_to_open(parsed, KP_SIDE_BOTH, NULL);
+    g_autoptr(KpCounters) counters = kp_counters_new(events, setup.flags);
+    g_autoptr(KpCounts) counts = kp_counts_new(counters);
+    g_autoptr(GPtrArray) threads = g_ptr_array_new();
+    g_autoptr(GPtrArray) vms = g_ptr_array_new();
+    KpVm vm = {KP_VM_RECORD__INIT, threads};
+    KpThread vcpu = {.record = {.tid = VCPU_TID}};
+    KpThread emulator = {.record = {.thread = 1, .tid = EMULATOR_TID, .role = KP_ROLE__EMULATOR}};
+    KpInterval interval = KP_INTERVAL__INIT;
+
+    vm.record.name = "vm";
+    vm.record.selected = true;
+    vm.record.encrypted = setup.encrypted;
+    g_ptr_array_add(threads, &vcpu);
+    g_ptr_array_add(threads, &emulator);
+    g_ptr_array_add(vms, &vm);
+    KP_SINK_SEND(kp_counts_sink(counts), VM, vm, &vm.record);
+    for (n_intervals = 1; n_intervals <= 2; n_intervals++) {
+        cr_assert(kp_counters_follow(counters, vms, NULL));
+        KP_SINK_SEND(kp_counts_sink(counts), INTERVAL, interval, &interval);
+    }
+
+    KpStat stat = {.counters = kp_counters_list(counters), .per_core_type = true};
+    g_autoptr(GPtrArray) taken = kp_counts_take(counts, &stat.duration_ns);
+    char *text = NULL;
+    size_t size_bytes = 0;
+    FILE *out = open_memstream(&text, &size_bytes);
+
+    stat.vms = taken;
+    kp_stat_write_csv(&stat, false, out);
+    fclose(out);
+    memset(files, 0, sizeof(files));
+    return text;
+}
+
+/* A row is: event, core type, guest, host, total, off-vCPU, status, running share. */
+static void expect_row(const char *csv, const char *row)
+{
+    g_autofree char *line = g_strconcat(",all,", row, "\n", NULL);
+
+    cr_expect(strstr(csv, line), "no %s in:\n%s", row, csv);
+}
+
+static Reading always_running(const struct perf_event_attr *attr, pid_t tid)
+{
+    uint64_t value = attr->exclude_host ? 800 : attr->exclude_guest ? 100 : 7;
+
+    if (attr->type == PERF_TYPE_HARDWARE && attr->config == PERF_COUNT_HW_INSTRUCTIONS)
+        value = attr->exclude_host ? 2000 : 50;
+    if (attr->type == PERF_TYPE_HARDWARE && attr->config == PERF_COUNT_HW_CACHE_MISSES)
+        value = 10;
+    cr_assert(tid == VCPU_TID || !attr->exclude_host, "a guest event on the emulator thread");
+    return (Reading){value, 1000, 1000};
+}
+
+Test(counters, splits_sides_and_derives_ratios)
+{
+    model = always_running;
+    g_autofree char *csv = stat_csv(
+        (Setup){"intel", "{cycles,instructions},cache-misses,cs:G,r1:GH", KP_COUNT_OTHER_THREADS});
+
+    expect_row(csv, "cycles,,1600,400,2000,200,counted,1.0");
+    expect_row(csv, "ipc,,2.5,0.5,2.1,0.5,,");
+    expect_row(csv, "cache_mpki,,5.0,200.0,14.285714286,200.0,,");
+    expect_row(csv, "cs:G,,,,28,14,counted,1.0");
+    expect_row(csv, "r1:GH,,,,28,14,counted,1.0");
+}
+
+/* r1 gets a quarter of the vCPU's time and none of the emulator's. r2 never runs. r3 is idle. */
+static Reading multiplexed(const struct perf_event_attr *attr, pid_t tid)
+{
+    if (attr->config == 3)
+        return (Reading){0};
+    if (attr->config == 2 || tid == EMULATOR_TID)
+        return (Reading){0, 1000, 0};
+    return (Reading){100, 4000, 1000};
+}
+
+Test(counters, scales_and_marks_what_was_multiplexed)
+{
+    model = multiplexed;
+    g_autofree char *csv = stat_csv((Setup){"intel", "r1,r2,r3,r2:D", KP_COUNT_OTHER_THREADS});
+
+    expect_row(csv, "r1,,800,1000,1800,,scaled,0.2");
+    expect_row(csv, "r2,,,,,,not_counted,0.0");
+    expect_row(csv, "r3,,0,0,0,0,counted,");
+    expect_row(csv, "r2:D,,,,,,not_counted,");
+}
+
+/* 3/4 of the time is on big cores. The PMUs give r2 half of the time on each. */
+static Reading moving(const struct perf_event_attr *attr, G_GNUC_UNUSED pid_t tid)
+{
+    uint64_t part = attr->config == 2 ? 2 : 1;
+
+    return attr->type == PERF_TYPE_RAW ? (Reading){900 / part, 4000, 3000 / part}
+                                       : (Reading){100 / part, 4000, 1000 / part};
+}
+
+Test(counters, sums_kinds_of_core_with_one_scale)
+{
+    model = moving;
+    g_autofree char *csv = stat_csv((Setup){"intel-hybrid", "r1:G,r2:G,cpu_atom/r1/G"});
+
+    expect_row(csv, "r1:G,,2000,,,,counted,1.0");
+    expect_row(csv, "r1:G,cpu_core,1800,,,,counted,1.0");
+    expect_row(csv, "r1:G,cpu_atom,200,,,,counted,1.0");
+    expect_row(csv, "r2:G,,2000,,,,scaled,0.5");
+    expect_row(csv, "r2:G,cpu_atom,200,,,,scaled,0.5");
+    expect_row(csv, "cpu_atom/r1/G,,200,,,,partial,0.25");
+}
+
+static int lacks_cycles(const struct perf_event_attr *attr, G_GNUC_UNUSED int group_fd)
+{
+    return attr->type == PERF_TYPE_HARDWARE && attr->config == 0 ? ENOENT : 0;
+}
+
+Test(counters, counts_the_rest_of_a_group_whose_leader_is_lacking)
+{
+    model = always_running;
+    refusal = lacks_cycles;
+    g_autofree char *csv = stat_csv((Setup){"intel", "{cycles,instructions}"});
+
+    expect_row(csv, "cycles,,,,,,not_supported,");
+    expect_row(csv, "instructions,,4000,100,4100,,counted,1.0");
+    expect_row(csv, "ipc,,,,,,,");
+}
+
+static int forbids_guest_counters(const struct perf_event_attr *attr, G_GNUC_UNUSED int group_fd)
+{
+    cr_assert(attr->exclude_guest, "this would stop VMs from starting");
+    return 0;
+}
+
+Test(counters, leaves_a_mediated_pmu_to_the_guests)
+{
+    model = always_running;
+    refusal = forbids_guest_counters;
+    g_autofree char *csv = stat_csv((Setup){"intel", "cycles,r1:GH", KP_COUNT_NO_GUEST_PMU});
+
+    expect_row(csv, "cycles,,,200,,,counted,1.0");
+    expect_row(csv, "r1:GH,,,,,,not_supported,");
+}
+
+static Reading stopped_in_guest(const struct perf_event_attr *attr, G_GNUC_UNUSED pid_t tid)
+{
+    return (Reading){attr->exclude_host ? 0 : 5, 1000, 1000};
+}
+
+Test(counters, takes_no_count_in_an_encrypted_guest_as_unknown)
+{
+    model = stopped_in_guest;
+    g_autofree char *csv = stat_csv((Setup){"intel", "cycles", .encrypted = true});
+
+    expect_row(csv, "cycles,,,10,,,counted,1.0");
+}
+
+static int chosen_errno;
+
+static int refuses_all(G_GNUC_UNUSED const struct perf_event_attr *attr, G_GNUC_UNUSED int group_fd)
+{
+    return chosen_errno;
+}
+
+static void expect_refusal(struct perf_event_attr attr, int group_fd, KpErrorCode code,
+                           const char *text)
+{
+    g_autoptr(GError) error = NULL;
+    int fd = kp_perf_open(&attr, "cycles", 1, -1, group_fd, &error);
+    int cause = errno;
+
+    cr_assert(fd == -1 && cause == chosen_errno);
+    kp_assert_error(error, code, "cannot open cycles: ");
+    kp_assert_error(error, code, text);
+}
+
+Test(counters, explains_each_errno)
+{
+    static const struct {
+        int cause;
+        KpErrorCode code;
+        const char *text;
+    } cases[] = {
+        {EACCES, KP_ERROR_PERMISSION, "CAP_PERFMON"},
+        {EPERM, KP_ERROR_PERMISSION, "seccomp"},
+        {ENOENT, KP_ERROR_UNSUPPORTED, "Use cpu-clock"},
+        {EOPNOTSUPP, KP_ERROR_UNSUPPORTED, "cannot take samples"},
+        {EINVAL, KP_ERROR_UNSUPPORTED, "rules out"},
+        {E2BIG, KP_ERROR_UNSUPPORTED, "newer than this kernel"},
+        {ESRCH, KP_ERROR_NOT_FOUND, "has exited"},
+        {EMFILE, KP_ERROR_LIMIT, "ulimit -Hn"},
+        {ENFILE, KP_ERROR_LIMIT, "fs.file-max"},
+        {ENODEV, KP_ERROR_NOT_FOUND, "offline"},
+        {EBUSY, KP_ERROR_FAILED, "holds the PMU"},
+        {EOVERFLOW, KP_ERROR_LIMIT, "perf_event_max_stack"},
+        {ENOSYS, KP_ERROR_UNSUPPORTED, "CONFIG_PERF_EVENTS"},
+        {EIO, KP_ERROR_FAILED, "kvmprof doctor"},
+    };
+
+    refusal = refuses_all;
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        chosen_errno = cases[i].cause;
+        expect_refusal((struct perf_event_attr){0}, -1, cases[i].code, cases[i].text);
+    }
+    chosen_errno = EOPNOTSUPP;
+    expect_refusal((struct perf_event_attr){.exclude_idle = 1}, -1, KP_ERROR_UNSUPPORTED,
+                   "modifier I");
+}
+
+static int refuses_members_and_filters(const struct perf_event_attr *attr, int group_fd)
+{
+    return group_fd >= 0 || attr->exclude_user || attr->freq ? EINVAL : 0;
+}
+
+Test(counters, tells_the_causes_of_einval_apart)
+{
+    refusal = refuses_members_and_filters;
+    chosen_errno = EINVAL;
+    expect_refusal((struct perf_event_attr){0}, 5, KP_ERROR_LIMIT, "Split the group");
+    expect_refusal((struct perf_event_attr){.type = 11, .exclude_user = 1}, -1,
+                   KP_ERROR_UNSUPPORTED, "cannot filter");
+    if (g_file_test("/proc/sys/kernel/perf_event_max_sample_rate", G_FILE_TEST_EXISTS))
+        expect_refusal((struct perf_event_attr){.freq = 1, .sample_freq = UINT32_MAX}, -1,
+                       KP_ERROR_LIMIT, "Lower -F");
+}
+
+Test(counters, explains_why_a_ring_was_not_mapped)
+{
+    static const struct {
+        int cause;
+        KpErrorCode code;
+        const char *text;
+    } cases[] = {{EPERM, KP_ERROR_LIMIT, "CAP_IPC_LOCK"},
+                 {ENOMEM, KP_ERROR_LIMIT, "out of memory"},
+                 {EINVAL, KP_ERROR_FAILED, "fault in kvmprof"}};
+
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autoptr(GError) error = NULL;
+
+        errno = cases[i].cause;
+        kp_perf_set_map_error(&error, 4096);
+        kp_assert_error(error, cases[i].code, cases[i].text);
+    }
+}
