@@ -22,7 +22,7 @@ cross_build() {
         grep -qsF "$sysroot" Makefile || ../configure -q --host=aarch64-linux-gnu --enable-werror \
             CC="$(command -v ccache) $(compiler arm64) --sysroot=$sysroot" CFLAGS=-O1 \
             LDFLAGS="-Wl,-rpath-link,$sysroot/usr/lib/aarch64-linux-gnu" \
-            PKG_CONFIG="env PKG_CONFIG_SYSROOT_DIR=$sysroot pkg-config" \
+            PKG_CONFIG_SYSROOT_DIR="$sysroot" \
             PKG_CONFIG_LIBDIR="$sysroot/usr/lib/aarch64-linux-gnu/pkgconfig:$sysroot/usr/share/pkgconfig"
         make -s -j"$(nproc)"
     ) >"$build/cross.log" 2>&1 || {

@@ -62,14 +62,10 @@ static void write_all(int fd, const void *data, size_t size_bytes)
     }
 }
 
-static void read_all(int fd, void *data, size_t size_bytes)
+static void read_all(FILE *from, void *data, size_t size_bytes)
 {
-    for (size_t done = 0; done < size_bytes;) {
-        ssize_t count = read(fd, (char *)data + done, size_bytes - done);
-        if (count <= 0)
-            errx(EXIT_BROKEN, "the machine is gone");
-        done += count;
-    }
+    if (fread(data, 1, size_bytes, from) != size_bytes)
+        errx(EXIT_BROKEN, "the machine is gone");
 }
 
 static void send_frame(int fd, uint64_t tag, FrameKind kind, const void *data, size_t size_bytes)
@@ -81,12 +77,12 @@ static void send_frame(int fd, uint64_t tag, FrameKind kind, const void *data, s
 }
 
 /* Reads what follows a frame's tag. */
-static void read_body(int fd, Frame *frame)
+static void read_body(FILE *from, Frame *frame)
 {
-    read_all(fd, &frame->header.kind, sizeof(Header) - sizeof(frame->header.tag));
+    read_all(from, &frame->header.kind, sizeof(Header) - sizeof(frame->header.tag));
     if (frame->header.size_bytes > REPLY_BYTES)
         errx(EXIT_BROKEN, "damaged frame");
-    read_all(fd, frame->data, frame->header.size_bytes);
+    read_all(from, frame->data, frame->header.size_bytes);
     frame->data[frame->header.size_bytes] = '\0';
 }
 
@@ -158,10 +154,13 @@ static void serve(const char *path)
     int port = open(path, O_RDWR | O_CLOEXEC);
     if (port < 0)
         err(EXIT_BROKEN, "%s", path);
+    /* With no buffer, poll() on the port tells whether a request waits. */
+    FILE *requests = fdopen(port, "r");
+    setbuf(requests, NULL);
     for (int input = -1;;) {
         Frame frame;
-        read_all(port, &frame.header.tag, sizeof(frame.header.tag));
-        read_body(port, &frame);
+        read_all(requests, &frame.header.tag, sizeof(frame.header.tag));
+        read_body(requests, &frame);
         if (frame.header.kind == FRAME_BEGIN) {
             close(input);
             input = memfd_create("input", MFD_CLOEXEC);
@@ -194,17 +193,17 @@ static void send_request(int fd, uint64_t tag, const char *command, int input)
     send_frame(fd, tag, FRAME_COMMAND, command, strlen(command));
 }
 
-static int receive_reply(int fd, uint64_t tag)
+static int receive_reply(FILE *from, uint64_t tag)
 {
     for (;;) {
         Frame frame;
         char seen[sizeof(tag)];
-        read_all(fd, seen, sizeof(seen));
+        read_all(from, seen, sizeof(seen));
         while (memcmp(seen, &tag, sizeof(tag)) != 0) {
             memmove(seen, seen + 1, sizeof(seen) - 1);
-            read_all(fd, seen + sizeof(seen) - 1, 1);
+            read_all(from, seen + sizeof(seen) - 1, 1);
         }
-        read_body(fd, &frame);
+        read_body(from, &frame);
         if (frame.header.kind == FRAME_STATUS)
             return (uint8_t)frame.data[0];
         write_all(frame.header.kind == FRAME_STDOUT ? STDOUT_FILENO : STDERR_FILENO, frame.data,
@@ -242,7 +241,7 @@ static int call(const char *fifo, unsigned limit_s, const char *command, const c
         send_request(requests, tag, command, input);
         _exit(0);
     }
-    return receive_reply(replies, tag);
+    return receive_reply(fdopen(replies, "r"), tag);
 }
 
 int main(int argc, char **argv)
