@@ -8,6 +8,13 @@ const char *kp_mode_name(KpMode mode)
     return names[mode];
 }
 
+const char *kp_role_name(KpRole role)
+{
+    static const char *const names[] = {"vcpu", "emulator", "io", "vhost"};
+
+    return (size_t)role < G_N_ELEMENTS(names) ? names[role] : NULL;
+}
+
 void kp_sink_record(KpSink *sink, const KpRecord *record)
 {
     if (sink && sink->record)

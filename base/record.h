@@ -26,6 +26,9 @@ typedef enum {
 /* "guest_kernel" and so on; NULL for KP_MODE_UNKNOWN. */
 const char *kp_mode_name(KpMode mode);
 
+/* "vcpu", "emulator", "io" or "vhost"; NULL for one that a later release added. */
+const char *kp_role_name(KpRole role);
+
 static inline bool kp_mode_is_guest(KpMode mode)
 {
     return mode == KP_MODE_GUEST_KERNEL || mode == KP_MODE_GUEST_USER;

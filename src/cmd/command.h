@@ -5,6 +5,8 @@
 
 #include "src/profile/live.h"
 
+#define KP_DEFAULT_RECORDING "kvmprof.data"
+
 typedef enum {
     KP_FORMAT_TEXT,
     KP_FORMAT_JSON,

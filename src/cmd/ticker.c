@@ -91,8 +91,10 @@ static bool tick_until_end(const KpTicker *ticker, GError **error)
     uint64_t end_ns = ticker->duration_ns ? next_ns + ticker->duration_ns : UINT64_MAX;
 
     for (uint64_t ticks = 1;; ticks++) {
+        uint64_t interval_ns = ticks == 1 && ticker->first_interval_ns ? ticker->first_interval_ns : ticker->interval_ns;
+
         /* After a stall, skip the ticks that were missed. */
-        next_ns = MAX(next_ns + ticker->interval_ns, kp_now_ns() + ticker->interval_ns / 2);
+        next_ns = MAX(next_ns + interval_ns, kp_now_ns() + interval_ns / 2);
         wait_until(MIN(next_ns, end_ns), &stopping);
 
         bool last = stopping || next_ns >= end_ns || ticks == ticker->iterations;

@@ -13,6 +13,7 @@ typedef struct {
     char **command;       /* Run for as long as this does; NULL or empty for none. */
     KpTickFunc tick;
     void *data;
+    uint64_t first_interval_ns; /* 0 for `interval_ns`. */
 } KpTicker;
 
 /*

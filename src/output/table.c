@@ -29,6 +29,8 @@ static bool is_unknown(const KpColumn *column, const void *row)
     case KP_COLUMN_SHARE:
     case KP_COLUMN_NUMBER:
         return !isfinite(CELL(double, column, row));
+    case KP_COLUMN_BITS:
+        return false;
     default:
         return CELL(uint64_t, column, row) == KP_UNKNOWN;
     }
@@ -53,6 +55,7 @@ char *kp_cell_text(const KpColumn *column, const void *row)
     case KP_COLUMN_TEXT:
         return kp_printable(CELL(Text, column, row));
     case KP_COLUMN_COUNT:
+    case KP_COLUMN_BITS:
         return g_strdup_printf("%" PRIu64, CELL(uint64_t, column, row));
     case KP_COLUMN_NS:
         return kp_ns_text(CELL(uint64_t, column, row));
@@ -214,6 +217,8 @@ static json_object *cell_json(const KpColumn *column, const void *row)
     case KP_COLUMN_SHARE:
     case KP_COLUMN_NUMBER:
         return kp_json_number(CELL(double, column, row));
+    case KP_COLUMN_BITS:
+        return json_object_new_uint64(CELL(uint64_t, column, row));
     default:
         return kp_json_count(CELL(uint64_t, column, row));
     }
@@ -262,4 +267,12 @@ void kp_warn(const char *text)
 
         fprintf(stderr, "%s%s\n", line == lines ? "kvmprof: " : "", shown);
     }
+}
+
+void kp_warn_about(const char *vm, const char *text)
+{
+    g_autofree char *name = kp_printable(vm ? vm : "");
+    g_autofree char *whole = g_strconcat(name, vm ? ": " : "", text, NULL);
+
+    kp_warn(whole);
 }

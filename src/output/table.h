@@ -15,6 +15,7 @@ typedef enum {
     KP_COLUMN_BYTES,  /* uint64_t */
     KP_COLUMN_SHARE,  /* double from 0 to 1; NAN is unknown, as for the next. */
     KP_COLUMN_NUMBER, /* double */
+    KP_COLUMN_BITS, /* uint64_t that is never unknown. */
 } KpColumnKind;
 
 typedef struct {
@@ -62,3 +63,5 @@ void kp_json_write(json_object *document, FILE *out);
 
 /* Writes "kvmprof: " and a cause and a fix to standard error. */
 void kp_warn(const char *text);
+/* The same, after the name of the VM that it is about, unless that is NULL. */
+void kp_warn_about(const char *vm, const char *text);

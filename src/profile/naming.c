@@ -66,9 +66,9 @@ static uint32_t code_frame(Naming *naming, KpSpace space, uint64_t address, cons
     return frame_index(naming, frame);
 }
 
-static const char *intern_text(Naming *naming, const char *text)
+const char *kp_named_intern(const KpNamedProfile *named, const char *text)
 {
-    return *text ? g_string_chunk_insert_const(naming->named->storage->strings, text) : NULL;
+    return *text ? g_string_chunk_insert_const(named->storage->strings, text) : NULL;
 }
 
 static size_t add_exit_frames(Naming *naming, KpSpace space, const KpContextRecord *context,
@@ -79,10 +79,10 @@ static size_t add_exit_frames(Naming *naming, KpSpace space, const KpContextReco
 
     if (context->exit_address)
         frames[n_frames++] = code_frame(naming, guest, context->exit_address,
-                                        intern_text(naming, context->guest_file));
+                                        kp_named_intern(naming->named, context->guest_file));
     frames[n_frames++] =
         frame_index(naming, (KpFrame){
-                                .name = {intern_text(naming, context->exit_reason)},
+                                .name = {kp_named_intern(naming->named, context->exit_reason)},
                                 .space = {space.vm, 0, KP_MODE_HOST_KERNEL},
                                 .kind = KP_FRAME_EXIT,
                             });
@@ -137,7 +137,7 @@ static void find_branches(Naming *naming)
         naming->branches[id] = (Branch){
             .trunk = wanted ? 0 : UNWANTED,
             .space = space_of(thread->vm, origin.boot, origin.mode),
-            .guest_file = context ? intern_text(naming, context->guest_file) : NULL,
+            .guest_file = context ? kp_named_intern(naming->named, context->guest_file) : NULL,
         };
     }
 }
@@ -347,6 +347,15 @@ static bool check_domain(const KpRoster *roster, const char *domain, GError **er
                    shown, known_shown);
 }
 
+static char *other_event_note(const char *event, uint64_t n_samples)
+{
+    g_autofree char *shown = kp_printable(event);
+
+    return g_strdup_printf("there are also %" PRIu64 " samples of %s\n"
+                           "Events do not add up; report --event shows another.",
+                           n_samples, shown);
+}
+
 static KpNamedProfile *describe_run(const KpProfile *profile)
 {
     KpNamedProfile *named = g_new(KpNamedProfile, 1);
@@ -371,6 +380,9 @@ static KpNamedProfile *describe_run(const KpProfile *profile)
     named->storage->strings = g_string_chunk_new(1024);
     g_array_set_clear_func(named->vms, clear_vm_profile);
     memcpy(named->event_samples, profile->event_samples, sizeof(named->event_samples));
+    for (size_t i = 0; i < MIN(run->n_events, UINT8_MAX + 1) && !profile->filter.event; i++)
+        if (i != profile->event && profile->event_samples[i])
+            g_ptr_array_add(named->notes, other_event_note(run->events[i], profile->event_samples[i]));
     if (profile->n_strays)
         g_ptr_array_add(named->notes,
                         g_strdup_printf("%" PRIu64 " samples are of threads that the file does not "
