@@ -1,0 +1,100 @@
+/* kvm/bpf/exits-maps.h: what the exits program and its readers share. */
+#pragma once
+
+#include <linux/types.h>
+
+/* Bucket 0 is under 192 ns. From there each power of two has two, and the last has no end. */
+#define KP_EXIT_BUCKETS 56
+#define KP_EXIT_FIRST_POWER 7
+
+static inline __u64 kp_exit_bucket_start_ns(__u32 bucket)
+{
+    return bucket ? (__u64)(2 + bucket % 2) << (KP_EXIT_FIRST_POWER - 1 + bucket / 2) : 0;
+}
+
+/* x86 has the tracepoint's own numbers. */
+enum kp_exit_isa {
+    KP_ISA_VMX = 1,
+    KP_ISA_SVM,
+    KP_ISA_ARM64_TRAP,  /* By exception class. */
+    KP_ISA_ARM64_OTHER, /* By the tracepoint's `ret`. */
+};
+
+/* A reason and whose it is, in one number that is never 0. */
+#define KP_EXIT_CODE(isa, reason) ((__u32)(isa) << 16 | ((reason)&0xffff))
+#define KP_ARM64_EXIT_CODE(ret, esr_ec)                                                            \
+    ((ret) == 2 ? KP_EXIT_CODE(KP_ISA_ARM64_TRAP, esr_ec) : KP_EXIT_CODE(KP_ISA_ARM64_OTHER, ret))
+/* An entry with no exit before it: KVM handled one on a fast path that has no tracepoint. */
+#define KP_EXIT_UNTRACED 1
+/* All reasons of a vCPU past its first KP_EXIT_CELLS. */
+#define KP_EXIT_OTHER 2
+
+#define KP_EXIT_CELLS 32
+
+/* Only its own vCPU writes one, so it needs no lock and no copy for each CPU. */
+struct kp_exit_cell {
+    __u32 code;
+    __u32 count; /* It wraps, like the buckets. Readers take differences. */
+    __u64 handling_ns;
+    __u64 vmm_ns;
+    __u64 halted_ns;
+    __u64 waiting_ns;
+    __u32 buckets[KP_EXIT_BUCKETS];
+};
+
+enum kp_exit_phase {
+    KP_PHASE_UNKNOWN,
+    KP_PHASE_GUEST,
+    KP_PHASE_KERNEL,
+    KP_PHASE_VMM,
+};
+
+struct kp_exit_vcpu {
+    __u32 vm; /* The reader sets these two. */
+    __u32 vcpu;
+
+    /* The exit under way. */
+    __u32 phase;
+    __u32 cell;
+    __u64 start_ns;
+    __u64 caller;
+    __u64 halted_ns;
+    __u64 waiting_ns;
+    __u64 kernel_ns; /* Handling before the VMM took over. */
+    __u64 run_delay_ns;
+    __u64 site_address;
+    __u64 site_kind;
+
+    struct kp_exit_cell cells[KP_EXIT_CELLS + 2]; /* Then untraced, and other. */
+};
+
+/* As KpExitSiteKind. */
+enum kp_exit_site_kind {
+    KP_SITE_NONE,
+    KP_SITE_MSR,
+    KP_SITE_PORT = 3,
+    KP_SITE_MMIO = 5,
+    KP_SITE_DOORBELL = 7,
+    KP_SITE_CALLER,
+};
+
+struct kp_exit_site {
+    __u64 address;
+    __u32 vm;
+    __u32 code;
+    __u64 kind;
+};
+
+struct kp_exit_cost {
+    __u64 count;
+    __u64 handling_ns;
+};
+
+struct kp_slow_exit {
+    struct kp_exit_site site;
+    __u64 vcpu;
+    __u64 start_ns;
+    __u64 handling_ns;
+    __u64 vmm_ns;
+    __u64 caller;
+};
