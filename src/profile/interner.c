@@ -54,7 +54,7 @@ static inline bool holds(const KpInterner *interner, uint32_t id, const uint64_t
            memcmp(kept, words, n_words * sizeof(*words)) == 0;
 }
 
-uint32_t kp_intern(KpInterner *interner, const uint64_t *words, size_t n_words)
+uint32_t kp_interner_add(KpInterner *interner, const uint64_t *words, size_t n_words)
 {
     uint32_t hash = hash_words(words, n_words);
 
@@ -73,7 +73,7 @@ uint32_t kp_intern(KpInterner *interner, const uint64_t *words, size_t n_words)
     }
 }
 
-const uint64_t *kp_interned(const KpInterner *interner, uint32_t id, size_t *n_words)
+const uint64_t *kp_interner_get(const KpInterner *interner, uint32_t id, size_t *n_words)
 {
     *n_words = interner->starts[id + 1] - interner->starts[id];
     return interner->words + interner->starts[id];

@@ -20,9 +20,9 @@ typedef struct {
 } KpInterner;
 
 /* A new sequence gets the number that `count` had before. */
-uint32_t kp_intern(KpInterner *interner, const uint64_t *words, size_t n_words);
-/* They last until the next kp_intern(). */
-const uint64_t *kp_interned(const KpInterner *interner, uint32_t id, size_t *n_words);
+uint32_t kp_interner_add(KpInterner *interner, const uint64_t *words, size_t n_words);
+/* They last until the next kp_interner_add(). */
+const uint64_t *kp_interner_get(const KpInterner *interner, uint32_t id, size_t *n_words);
 void kp_interner_clear(KpInterner *interner);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(KpInterner, kp_interner_clear)
 

@@ -41,7 +41,7 @@ static uint32_t frame_index(Naming *naming, KpFrame frame)
     uint64_t key[] = {space_word(frame.space) | frame.kind << 8, (uintptr_t)frame.name.symbol,
                       (uintptr_t)frame.name.module, frame.address};
 
-    frame.index = kp_intern(&naming->frames, key, G_N_ELEMENTS(key));
+    frame.index = kp_interner_add(&naming->frames, key, G_N_ELEMENTS(key));
     if (frame.index == naming->named->frames->len) {
         KpFrame *kept = g_new(KpFrame, 1);
 
@@ -112,13 +112,13 @@ static uint32_t name_trunk(Naming *naming, uint32_t vm, const uint64_t *key, siz
                                      kp_caller_site(key[KP_ORIGIN_WORDS + i]), NULL);
     origin.n_kernel_callers = origin.boot = 0;
     memcpy(trunk, origin.words, sizeof(origin));
-    return kp_intern(&naming->trunks, trunk, length);
+    return kp_interner_add(&naming->trunks, trunk, length);
 }
 
 static KpOrigin origin_of(const KpInterner *interner, uint32_t id)
 {
     size_t n_words = 0;
-    const uint64_t *key = kp_interned(interner, id, &n_words);
+    const uint64_t *key = kp_interner_get(interner, id, &n_words);
 
     return (KpOrigin){.words = {key[0], key[1]}};
 }
@@ -163,7 +163,7 @@ static void weigh_evidence(Naming *naming)
 
         if (found.space.mode != KP_MODE_GUEST_KERNEL || naming->branches[id].trunk == UNWANTED)
             continue;
-        uint32_t index = kp_intern(&spaces, (uint64_t[]){space_word(found.space)}, 1);
+        uint32_t index = kp_interner_add(&spaces, (uint64_t[]){space_word(found.space)}, 1);
         if (index == evidence->len) {
             if (kp_names_wants_evidence(profile->names, found.space))
                 found.addresses = g_array_new(FALSE, FALSE, sizeof(uint64_t));
@@ -180,7 +180,7 @@ static void weigh_evidence(Naming *naming)
         uint32_t n_seen = seen.count;
 
         if (addresses && addresses->len < MAX_EVIDENCE && entry->key &&
-            kp_intern(&seen, (uint64_t[]){(uintptr_t)addresses, entry->key}, 2) == n_seen) {
+            kp_interner_add(&seen, (uint64_t[]){(uintptr_t)addresses, entry->key}, 2) == n_seen) {
             g_array_append_val(addresses, entry->key);
             room--;
         }
@@ -203,7 +203,7 @@ static void sum_by_name(Naming *naming)
     for (uint32_t id = 0; id < profile->origins.count; id++) {
         Branch *branch = &naming->branches[id];
         size_t n_words = 0;
-        const uint64_t *key = kp_interned(&profile->origins, id, &n_words);
+        const uint64_t *key = kp_interner_get(&profile->origins, id, &n_words);
 
         if (branch->trunk != UNWANTED)
             branch->trunk = name_trunk(naming, branch->space.vm, key, n_words);
@@ -224,7 +224,7 @@ static KpStack make_stack(const Naming *naming, const KpTallyEntry *entry, const
     const KpRoster *roster = naming->profile->roster;
     KpOrigin origin = origin_of(&naming->trunks, entry->group);
     size_t n_words = 0;
-    const uint64_t *trunk = kp_interned(&naming->trunks, entry->group, &n_words);
+    const uint64_t *trunk = kp_interner_get(&naming->trunks, entry->group, &n_words);
     uint32_t n_frames = 0;
 
     for (size_t i = KP_ORIGIN_WORDS; i < n_words; i++)
@@ -255,7 +255,7 @@ static void store_stacks(Naming *naming, KpVmProfile *vms, uint32_t n_vms)
         uint32_t thread = origin_of(&naming->trunks, entry->group).thread;
         size_t n_words = 0;
 
-        kp_interned(&naming->trunks, entry->group, &n_words);
+        kp_interner_get(&naming->trunks, entry->group, &n_words);
         vms[kp_roster_thread(naming->profile->roster, thread)->vm].n_stacks++;
         n_frames += n_words - KP_ORIGIN_WORDS + 1;
         n_stacks++;
@@ -382,7 +382,8 @@ static KpNamedProfile *describe_run(const KpProfile *profile)
     memcpy(named->event_samples, profile->event_samples, sizeof(named->event_samples));
     for (size_t i = 0; i < MIN(run->n_events, UINT8_MAX + 1) && !profile->filter.event; i++)
         if (i != profile->event && profile->event_samples[i])
-            g_ptr_array_add(named->notes, other_event_note(run->events[i], profile->event_samples[i]));
+            g_ptr_array_add(named->notes,
+                            other_event_note(run->events[i], profile->event_samples[i]));
     if (profile->n_strays)
         g_ptr_array_add(named->notes,
                         g_strdup_printf("%" PRIu64 " samples are of threads that the file does not "

@@ -56,7 +56,7 @@ static uint32_t intern_with_callers(KpProfile *profile, KpOrigin origin, const K
         key[KP_ORIGIN_WORDS + i] = sample->kernel_callers[i];
     for (size_t i = 0; i < n_user; i++)
         key[KP_ORIGIN_WORDS + n_kernel + i] = sample->user_callers[i];
-    return kp_intern(&profile->origins, key, KP_ORIGIN_WORDS + n_kernel + n_user);
+    return kp_interner_add(&profile->origins, key, KP_ORIGIN_WORDS + n_kernel + n_user);
 }
 
 static void on_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
@@ -87,7 +87,8 @@ static void on_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
             (sample->n_kernel_callers | sample->n_user_callers))
             id = intern_with_callers(profile, origin, sample);
         else if (origin.words[0] != last.words[0] || origin.words[1] != last.words[1])
-            id = last_id = kp_intern(&profile->origins, (last = origin).words, KP_ORIGIN_WORDS);
+            id = last_id =
+                kp_interner_add(&profile->origins, (last = origin).words, KP_ORIGIN_WORDS);
 
         /* Nothing names the inside of a guest's process, which would only fill the table. */
         uint64_t address = sample->mode == KP_MODE_GUEST_USER ? 0 : sample->address;
