@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "base/units.h"
+#include "kvm/counter-growth.h"
 #include "kvm/procfs.h"
 
 #define TICK_NS (10 * KP_NS_PER_MS)
@@ -66,34 +66,58 @@ static void learn_shares(KpThreadClock *clock)
     }
 }
 
-bool kp_thread_clock_start(KpThreadClock *clock, pid_t tgid, pid_t tid, bool is_vcpu)
+void kp_thread_clock_init(KpThreadClock *clock, pid_t tgid, pid_t tid, bool is_vcpu, bool uses_kvm)
 {
     *clock = (KpThreadClock){
         .schedstat = kp_kept_file("/proc/%d/task/%d/schedstat", tgid, tid),
         .stat = kp_kept_file("/proc/%d/task/%d/stat", tgid, tid),
         .is_vcpu = is_vcpu,
+        .uses_kvm = uses_kvm,
     };
-    if ((kp_host_counts_delay() && !read_schedstat(clock)) || !read_stat(clock))
-        return false;
-    learn_shares(clock);
-    return true;
+    g_snprintf(clock->wchan_path, sizeof(clock->wchan_path), "/proc/%d/task/%d/wchan", tgid, tid);
+}
+
+/* A halted vCPU sleeps in KVM. One that is paused, or waits for the VMM's lock, is on a futex. */
+static bool is_held(const KpThreadClock *clock)
+{
+    char function[64];
+
+    if (clock->now.state != 'S')
+        return clock->now.state != 'R';
+    return clock->uses_kvm && kp_read_path(function, sizeof(function), "%s", clock->wchan_path) &&
+           strstr(function, "futex");
 }
 
 bool kp_thread_clock_read(KpThreadClock *clock, bool may_starve)
 {
+    const KpThreadCounters *before = &clock->before;
+    const KpThreadCounters *now = &clock->now;
+
     clock->before = clock->now;
     clock->now.state = 0;
-    if (!kp_host_counts_delay())
-        return read_stat(clock);
-    if (!read_schedstat(clock))
+    if (kp_host_counts_delay() && !read_schedstat(clock))
         return false;
+    if (!clock->is_started || !kp_host_counts_delay()) {
+        clock->is_started = read_stat(clock);
+        learn_shares(clock);
+        return clock->is_started;
+    }
 
-    bool is_still = clock->now.runs == clock->before.runs;
-    bool was_held = clock->before.state == 'R' || clock->before.state == 'D';
-    bool matters = clock->now.run_ns - clock->run_at_stat_ns >= STAT_EVERY_NS ||
-                   clock->now.delay_ns - clock->before.delay_ns >= STAT_EVERY_NS ||
-                   (is_still && (was_held || (may_starve && clock->is_vcpu)));
-    return !matters || read_stat(clock);
+    bool is_still = now->runs == before->runs;
+    clock->still_reads = is_still ? clock->still_reads + 1 : 0;
+    clock->is_held &= is_still;
+
+    /* An idle guest's ticks can be a second or two apart, and it is spared this check. */
+    bool may_be_held =
+        clock->is_vcpu && (clock->still_reads == 3 || (clock->still_reads == 1 && before->state));
+    bool matters = now->run_ns - clock->run_at_stat_ns >= STAT_EVERY_NS ||
+                   now->delay_ns - before->delay_ns >= STAT_EVERY_NS || may_be_held ||
+                   (is_still && (before->state == 'R' || (may_starve && clock->is_vcpu)));
+    if (matters && !read_stat(clock))
+        return false;
+    if (may_be_held)
+        clock->is_held = is_held(clock);
+    return true;
 }
 
 static uint64_t take(uint64_t *from_ns, uint64_t wanted_ns)
@@ -109,42 +133,53 @@ static uint64_t part_of(uint64_t ns, double share)
     return (uint64_t)((double)ns * share);
 }
 
+/* Whether a wait that is still in progress took what the counters leave of the interval. */
+static bool starves(const KpThreadClock *clock, const KpThreadFacts *facts, uint64_t left_ns)
+{
+    /* A quota's count of this wait comes when it ends, and only then can they be told apart. */
+    if (facts->stayed_runnable && !facts->quota_bites)
+        return true;
+    /* A thread that holds its CPU throughout is still too, and its run time lags by a tick. */
+    return clock->now.runs == clock->before.runs && clock->before.state == 'R' &&
+           clock->now.state == 'R' && left_ns > facts->wall_ns / 2 && kp_host_counts_delay();
+}
+
 /*
- * The kernel adds a wait to the delay when it ends. A thread that stayed runnable and never got a
- * CPU is paid in advance, and delay that does not fit an interval is carried to the next.
+ * The kernel adds a wait to the delay when it ends. A thread that is known to be in one is paid in
+ * advance, and delay that does not fit an interval is carried to the next.
  */
 static uint64_t take_delay(KpThreadClock *clock, const KpThreadFacts *facts, uint64_t *left_ns)
 {
-    const KpThreadCounters *before = &clock->before;
-    const KpThreadCounters *now = &clock->now;
-    bool is_still = now->runs == before->runs;
-
-    clock->delay_owed_ns +=
-        (int64_t)kp_growth(before->delay_ns, now->delay_ns) - (int64_t)facts->false_delay_ns;
-    if (!is_still && !facts->false_delay_ns)
+    clock->delay_owed_ns += (int64_t)kp_growth(clock->before.delay_ns, clock->now.delay_ns) -
+                            (int64_t)facts->false_delay_ns;
+    if (clock->now.runs != clock->before.runs) {
         clock->delay_owed_ns = MAX(clock->delay_owed_ns, 0);
+        clock->starving_ns = 0;
+    }
 
     uint64_t delay_ns = take(left_ns, MAX(clock->delay_owed_ns, 0));
-    /* A thread that holds its CPU throughout is still too, and its run time lags by a tick. */
-    bool starves = is_still && before->state == 'R' && now->state == 'R' &&
-                   *left_ns > facts->wall_ns / 2 && kp_host_counts_delay();
-    clock->starved_ns = starves ? take(left_ns, *left_ns) : 0;
+    clock->starved_ns = starves(clock, facts, *left_ns) ? take(left_ns, *left_ns) : 0;
+    clock->starving_ns += clock->starved_ns;
     delay_ns += clock->starved_ns;
     /* What is older than an interval would only be blamed on the wrong moment. */
     clock->delay_owed_ns = MIN(clock->delay_owed_ns - (int64_t)delay_ns, (int64_t)facts->wall_ns);
     return delay_ns;
 }
 
-static uint64_t take_blocked(const KpThreadClock *clock, const KpThreadFacts *facts,
-                             uint64_t *left_ns)
+/* A sleep too is counted when it ends. */
+static uint64_t take_blocked(KpThreadClock *clock, const KpThreadFacts *facts, uint64_t *left_ns)
 {
-    const KpThreadCounters *now = &clock->now;
-    bool is_stuck = now->state == 'D' && (now->runs == clock->before.runs ||
-                                          now->major_faults > clock->before.major_faults);
+    bool is_counted = facts->blocked_ns != KP_UNKNOWN;
+    uint64_t ended_ns = is_counted ? kp_growth(clock->blocked_paid_ns, facts->blocked_ns) : 0;
+    bool is_faulting = !is_counted && clock->now.state == 'D' &&
+                       clock->now.major_faults > clock->before.major_faults;
 
-    if (facts->paused || (facts->blocked_ns == KP_UNKNOWN && is_stuck))
-        return take(left_ns, *left_ns);
-    return facts->blocked_ns == KP_UNKNOWN ? 0 : take(left_ns, facts->blocked_ns);
+    if (clock->now.runs != clock->before.runs)
+        clock->blocked_paid_ns = 0;
+    if (!facts->paused && !clock->is_held && !is_faulting)
+        return take(left_ns, ended_ns);
+    clock->blocked_paid_ns += *left_ns;
+    return take(left_ns, *left_ns);
 }
 
 void kp_thread_clock_split(KpThreadClock *clock, const KpThreadFacts *facts, KpThreadTime *time)
@@ -156,7 +191,8 @@ void kp_thread_clock_split(KpThreadClock *clock, const KpThreadFacts *facts, KpT
     clock->run_owed_ns -= run_ns;
 
     uint64_t delay_ns = take_delay(clock, facts, &left_ns);
-    time->throttled_us = take(&delay_ns, facts->throttled_ns) / KP_NS_PER_US;
+    uint64_t throttled_ns = facts->throttled_ns + (facts->quota_bites ? clock->starved_ns : 0);
+    time->throttled_us = take(&delay_ns, throttled_ns) / KP_NS_PER_US;
     time->waiting_us = delay_ns / KP_NS_PER_US;
     time->cpu = clock->now.cpu;
     if (!clock->is_vcpu) {

@@ -29,13 +29,20 @@ typedef struct {
     uint64_t false_delay_ns; /* Sleep that the kernel counted as delay. */
     double interrupt_share;  /* Of the busy time of the thread's CPU. */
     bool interrupts_apart;   /* The kernel leaves them out of run times. */
+    bool stayed_runnable;    /* It never slept, and is waiting now. */
+    bool quota_bites;
     bool paused;
 } KpThreadFacts;
 
 typedef struct {
     KpKeptFile schedstat;
     KpKeptFile stat;
+    char wchan_path[48];
     bool is_vcpu;
+    bool uses_kvm;
+    bool is_started;
+    uint32_t still_reads; /* For how many it has not got a CPU anew. */
+    bool is_held;         /* It is still, and asleep in the VMM or stopped. */
     KpThreadCounters before;
     KpThreadCounters now;
     uint64_t run_at_stat_ns;
@@ -43,22 +50,20 @@ typedef struct {
     double vmm_share;
     uint64_t run_owed_ns; /* Counted by the kernel, and not yet put in an interval. */
     int64_t delay_owed_ns;
-    uint64_t starved_ns; /* The part of this interval that a wait still in progress took. */
+    uint64_t blocked_paid_ns; /* Put in intervals before it was counted. */
+    uint64_t starved_ns;      /* The part of this interval that a wait still in progress took. */
+    uint64_t starving_ns;     /* The length of that wait so far. */
 } KpThreadClock;
 
 /* Whether this kernel fills in schedstat. */
 bool kp_host_counts_delay(void);
 
-/* Reads the counters for the first time. False if the thread is gone, as for the next. */
-bool kp_thread_clock_start(KpThreadClock *clock, pid_t tgid, pid_t tid, bool is_vcpu);
-/* `may_starve` says that a CPU is full or a quota applies, so a still thread may be waiting. */
+void kp_thread_clock_init(KpThreadClock *clock, pid_t tgid, pid_t tid, bool is_vcpu, bool uses_kvm);
+/*
+ * False if the thread is gone. `may_starve` says that a CPU is full or a quota applies, so that a
+ * thread whose counters stand still may be waiting.
+ */
 bool kp_thread_clock_read(KpThreadClock *clock, bool may_starve);
 /* Fills in the parts between `before` and `now`. It reads no file. */
 void kp_thread_clock_split(KpThreadClock *clock, const KpThreadFacts *facts, KpThreadTime *time);
 void kp_thread_clock_clear(KpThreadClock *clock);
-
-/* A counter's growth, or 0 if it fell or is unknown. */
-static inline uint64_t kp_growth(uint64_t before, uint64_t now)
-{
-    return now > before && now != UINT64_MAX ? now - before : 0;
-}

@@ -40,7 +40,7 @@ uint64_t kp_waits_count(const KpWaits *waits);
 /* Estimated within a bucket. KP_UNKNOWN if no wait was timed. */
 uint64_t kp_waits_percentile_ns(const KpWaits *waits, double share);
 
-/* Something that held a CPU during waits, or that used a disk. Names are raw: escape them. */
+/* Something that held a CPU. Names are raw: escape them. */
 typedef struct {
     const char *name;                 /* A VM's, or a host task's. */
     const char *kind;                 /* "vm" or "task" */
@@ -60,6 +60,7 @@ typedef struct {
     GArray *waited_for;    /* KpHolder, largest first. */
     uint64_t other_vms_ns; /* Waiting for those that took too little to be listed. */
     uint64_t other_tasks_ns;
+    const struct KpThreadSums *sums;
     uint64_t interrupts_ns; /* Part of `blocked`. */
 } KpThreadDiagnosis;
 

@@ -1,0 +1,51 @@
+/* kvm/observed.h: what the observer keeps of each VM and thread between intervals. */
+#pragma once
+
+#include "kvm/blame.h"
+#include "kvm/host-tasks.h"
+#include "kvm/quotas.h"
+#include "kvm/thread-clock.h"
+#include "kvm/vm-load.h"
+#include "kvm/vms.h"
+
+typedef struct {
+    uint32_t index;
+    pid_t pid;
+    const KpVm *known;  /* Valid during a read. */
+    GPtrArray *threads; /* KpObservedThread, as in `known`. */
+    bool is_listed;
+    KpVmReader *reader; /* NULL without evidence. */
+    bool split_locks;
+    bool waits; /* A thread waited in the last interval, so its settings matter. */
+
+    KpVmSettings *settings;
+    uint64_t settings_ns; /* When they were read; 0 if they are due. */
+    bool settings_unsent;
+} KpObservedVm;
+
+typedef struct {
+    uint32_t index;
+    pid_t tgid;
+    pid_t tid;
+    KpObservedVm *vm;
+    bool is_listed;
+    bool is_timed; /* It has a `time` in this interval. */
+    KpThreadClock clock;
+    GPtrArray *quotas; /* KpQuota */
+    KpThreadFacts facts;
+    KpThreadTime time;
+
+    KpBlamer *blamer; /* NULL unless it is watched. */
+    struct kp_watched sums;
+    uint32_t waits[KP_BLAME_BUCKETS];
+} KpObservedThread;
+
+KpObservedVm *kp_observed_vm_new(const KpVm *known);
+void kp_observed_vm_free(void *vm);
+KpObservedThread *kp_observed_thread_new(const KpThread *known, KpObservedVm *vm);
+void kp_observed_thread_free(void *thread);
+
+/* The steps of an interval. The second needs BPF, and the third follows kp_quotas_read(). */
+void kp_observed_thread_read(KpObservedThread *thread, KpBlamer *blamer, bool some_cpu_is_full);
+void kp_observed_thread_take_sums(KpObservedThread *thread, const struct kp_watched *sums);
+void kp_observed_thread_split(KpObservedThread *thread, const KpVmReading *reading);
