@@ -3,9 +3,6 @@
 
 #include "kvm/ram-map.h"
 
-/* No single read of the VMM's memory is longer, and a longer one than a page ends this far in. */
-#define KP_RAM_READ_BYTES (UINT64_C(256) << 10)
-
 typedef enum {
     KP_READ_NAMES = 1 << 0,
     KP_READ_STACKS = 1 << 1,

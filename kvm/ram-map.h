@@ -15,6 +15,7 @@ typedef struct {
 
 typedef struct {
     bool is_arm64;
+    bool is_complete; /* Else it rests on an assumption, or lacks memory that was plugged in. */
     uint32_t n_slots;
     KpRamSlot slots[KP_MAX_RAM_SLOTS]; /* Ascending by `start`. Never device memory. */
 } KpRamMap;

@@ -20,7 +20,19 @@ typedef struct {
     char release[65];
     GBytes *build_id;      /* NULL if unknown. */
     uint64_t kaslr_offset; /* KP_UNKNOWN if unknown. */
+    KpGuestPhys tables;    /* A word of its kallsyms tables, which never change. */
+    bool has_ended;        /* It says that it is shutting down, or has started a crash kernel. */
 } KpLinux;
+
+/* What the lowest word of a kernel stack holds at run time. The first stack starts the data. */
+#define KP_STACK_END_MAGIC 0x57ac6e9d
+
+/* The kernel whose kallsyms tokens these are, if its own page tables put it there. Else NULL. */
+KpLinux *kp_linux_load(KpGuestMemory *memory, KpGuestPhys digits);
+/* Finds an empty list in [*gpa, end). It points to itself, so it gives virtual minus physical. */
+bool kp_linux_find_empty_list(KpGuestMemory *memory, uint64_t *gpa, uint64_t end, uint64_t *offset);
+/* Adds the release, build id, KASLR offset and BTF. False if they contradict the symbols. */
+bool kp_linux_describe(KpLinux *kernel);
 
 /* Fails, with the cause and the fix, unless exactly one kernel can be the running one. */
 KpLinux *kp_linux_find(KpGuestMemory *memory, GError **error);

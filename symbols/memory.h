@@ -7,6 +7,9 @@
 
 #include "base/address.h"
 
+#define KP_PAGE_BYTES UINT64_C(4096)
+#define KP_MIB (UINT64_C(1) << 20)
+
 typedef enum {
     KP_MACHINE_X86_64,
     KP_MACHINE_ARM64,
@@ -67,3 +70,9 @@ static inline bool kp_word_scan_next(KpWordScan *scan, uint64_t *word)
     scan->next += sizeof(*word);
     return true;
 }
+
+/*
+ * A view of `memory` that remembers the pages of small reads. Its `wait`, also for no time at all,
+ * forgets them. Free it with g_free().
+ */
+KpGuestMemory *kp_memory_cache_new(KpGuestMemory *memory);

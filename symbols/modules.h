@@ -16,9 +16,14 @@ typedef struct {
 GArray *kp_linux_modules(const KpLinux *kernel);
 
 typedef struct {
+    KpGuestPhys address;
+    uint64_t value;
+} KpWitness;
+
+typedef struct {
     GArray *modules;   /* KpModule */
     KpSymtab *symbols; /* In the order of /proc/kallsyms. BPF programs are in the module "bpf". */
-    GArray *witnesses; /* KpGuestPhys: words of which one changes when more code is loaded. */
+    GArray *witnesses; /* KpWitness: words of which one changes when more code is loaded. */
     bool watched;      /* False if a module can be loaded with no witness changing. */
 } KpLoadedCode;
 

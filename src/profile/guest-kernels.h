@@ -6,7 +6,8 @@
 #include "symbols/modules.h"
 
 typedef struct {
-    uint16_t boot;       /* Changes when the guest boots another kernel, or may have. */
+    uint16_t
+        boot; /* Changes when the guest may have booted again, or put new code in old places. */
     uint32_t generation; /* Changes with `boot`, and whenever either table does. */
     bool searching;      /* Names are on their way: the first ones, or those of new modules. */
     const char *problem; /* With no `symbols` and not searching: the cause and the fix. */
@@ -16,6 +17,7 @@ typedef struct {
     const KpSymtab *symbols;        /* The kernel's own, at run-time addresses. */
     const KpSymtab *module_symbols; /* Modules and BPF programs; may be NULL. */
     const GArray *modules;          /* KpModule; NULL with `module_symbols`. */
+    bool has_btf;                   /* Without it, modules, BPF programs and tasks have no names. */
 } KpGuestKernel;
 
 typedef struct KpGuestKernels KpGuestKernels;
