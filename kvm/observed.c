@@ -1,6 +1,9 @@
 #include "kvm/observed.h"
 
+#include "base/vm-state.h"
 #include "kvm/counter-growth.h"
+
+#define TICKS_THAT_MAY_POLL 2
 
 KpObservedVm *kp_observed_vm_new(const KpVm *known)
 {
@@ -9,6 +12,8 @@ KpObservedVm *kp_observed_vm_new(const KpVm *known)
     vm->index = known->record.vm;
     vm->pid = known->record.pid;
     vm->threads = g_ptr_array_new();
+    vm->polled_ns = KP_UNKNOWN;
+    vm->unpolled_ticks = TICKS_THAT_MAY_POLL;
     return vm;
 }
 
@@ -100,6 +105,42 @@ void kp_observed_thread_take_sums(KpObservedThread *thread, const struct kp_watc
     thread->sums = *sums;
 }
 
+static uint64_t system_ticks_of(const KpObservedThread *thread)
+{
+    const KpThreadClock *clock = &thread->clock;
+
+    return thread->is_timed && clock->is_vcpu
+               ? kp_growth(clock->before.system_ticks, clock->now.system_ticks)
+               : 0;
+}
+
+/* Polling is system time. KVM sums it over a VM's vCPUs, which share it by their system time. */
+void kp_observed_vm_read_polling(KpObservedVm *vm, KpStatistics *statistics)
+{
+    static const char *const names[] = {"halt_poll_success_ns", "halt_poll_fail_ns", NULL};
+    uint64_t ticks = 0;
+    uint64_t polled_ns = 0;
+
+    for (guint i = 0; i < vm->threads->len; i++)
+        ticks += system_ticks_of(vm->threads->pdata[i]);
+    vm->unpolled_ticks += ticks;
+    if (vm->unpolled_ticks < TICKS_THAT_MAY_POLL || !vm->known->uses_kvm)
+        return;
+    vm->unpolled_ticks = 0;
+
+    g_autoptr(GArray) values = kp_statistics_read(statistics, vm->known, names, NULL);
+    if (!values || !values->len)
+        return;
+    for (guint i = 0; i < values->len; i++)
+        polled_ns += g_array_index(values, KpStatistic, i).value;
+    polled_ns = kp_advance(&vm->polled_ns, polled_ns);
+    for (guint i = 0; ticks && i < vm->threads->len; i++) {
+        KpObservedThread *thread = vm->threads->pdata[i];
+
+        thread->facts.halt_polling_ns = polled_ns / ticks * system_ticks_of(thread);
+    }
+}
+
 void kp_observed_thread_split(KpObservedThread *thread, const KpVmReading *reading)
 {
     const KpQuota *quota = kp_quotas_binding(thread->quotas);
@@ -109,7 +150,7 @@ void kp_observed_thread_split(KpObservedThread *thread, const KpVmReading *readi
     uint32_t cpu = thread->clock.now.cpu;
 
     facts->wall_ns = reading->wall_ns;
-    facts->paused = g_str_equal(state, "paused") || g_str_equal(state, "crashed");
+    facts->paused = kp_vm_state_is_stopped(state);
     facts->quota_bites = quota && quota->is_biting;
     /* Each misses some: the cgroup where threads share a CPU, the scheduler after a move. */
     facts->throttled_ns =

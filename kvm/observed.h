@@ -4,6 +4,7 @@
 #include "kvm/blame.h"
 #include "kvm/host-tasks.h"
 #include "kvm/quotas.h"
+#include "kvm/statistics.h"
 #include "kvm/thread-clock.h"
 #include "kvm/vm-load.h"
 #include "kvm/vms.h"
@@ -14,7 +15,9 @@ typedef struct {
     const KpVm *known;  /* Valid during a read. */
     GPtrArray *threads; /* KpObservedThread, as in `known`. */
     bool is_listed;
-    KpVmReader *reader; /* NULL without evidence. */
+    KpVmReader *reader;      /* NULL without evidence. */
+    uint64_t polled_ns;      /* KVM's count of halt polling; KP_UNKNOWN until it has been read. */
+    uint64_t unpolled_ticks; /* Its vCPUs' system time since then. */
     bool split_locks;
     bool waits; /* A thread waited in the last interval, so its settings matter. */
 
@@ -45,7 +48,8 @@ void kp_observed_vm_free(void *vm);
 KpObservedThread *kp_observed_thread_new(const KpThread *known, KpObservedVm *vm);
 void kp_observed_thread_free(void *thread);
 
-/* The steps of an interval. The second needs BPF, and the third follows kp_quotas_read(). */
+/* The steps of an interval. The second needs BPF, and the last follows kp_quotas_read(). */
 void kp_observed_thread_read(KpObservedThread *thread, KpBlamer *blamer, bool some_cpu_is_full);
 void kp_observed_thread_take_sums(KpObservedThread *thread, const struct kp_watched *sums);
+void kp_observed_vm_read_polling(KpObservedVm *vm, KpStatistics *statistics);
 void kp_observed_thread_split(KpObservedThread *thread, const KpVmReading *reading);

@@ -27,6 +27,7 @@ struct KpObserver {
     GHashTable *threads;    /* KpObservedThread by tid */
     KpCgroupMounts mounts;
     KpQuotas *quotas;
+    KpStatistics *statistics;
     KpHostReader *host;
     KpHostSettings host_settings;
     KpHostTasks *tasks;
@@ -187,6 +188,7 @@ static bool split_times(KpObserver *observer, KpObservedVm *vm, const KpVmReadin
     bool vmm_ran = false;
 
     vm->waits = false;
+    kp_observed_vm_read_polling(vm, observer->statistics);
     for (guint i = 0; i < vm->threads->len; i++) {
         KpObservedThread *thread = vm->threads->pdata[i];
         const KpThreadTime *time = &thread->time;
@@ -247,6 +249,20 @@ static void send_interval(const KpObserver *observer, KpInterval interval, bool 
     KP_SINK_SEND(sink, INTERVAL, interval, &interval);
 }
 
+static bool knows_polling(const KpObserver *observer)
+{
+    bool has_kvm = false;
+
+    for (guint i = 0; i < observer->vms->len; i++) {
+        const KpObservedVm *vm = observer->vms->pdata[i];
+
+        if (vm->polled_ns != KP_UNKNOWN)
+            return true;
+        has_kvm |= vm->known->uses_kvm;
+    }
+    return !has_kvm;
+}
+
 /* Fills in the interval, which lasts until the ledger is freed or the next is measured. */
 static void measure(KpObserver *observer, KpLedger *ledger, KpInterval *interval)
 {
@@ -268,7 +284,7 @@ static void measure(KpObserver *observer, KpLedger *ledger, KpInterval *interval
             kp_blamer_take_charges(observer->blamer, kp_ledger_add, ledger) / KP_NS_PER_US;
     kp_ledger_close(ledger);
 
-    interval->no_halt_polling = true;
+    interval->no_halt_polling = !knows_polling(observer);
     interval->n_threads = observer->times->len;
     interval->threads = (KpThreadTime **)observer->times->pdata;
     interval->n_vms = observer->loads->len;
@@ -331,6 +347,7 @@ KpObserver *kp_observer_new(const KpVms *vms, KpObserveFlags flags)
         .threads = g_hash_table_new_full(NULL, NULL, NULL, kp_observed_thread_free),
         .mounts = kp_cgroup_mounts_parse(kp_kept_file_read_all(&mounts, text)),
         .quotas = kp_quotas_new(&observer->mounts),
+        .statistics = kp_statistics_new(vms),
         .host = kp_host_reader_new("", flags & KP_OBSERVE_EVIDENCE),
         .host_settings = KP_HOST_SETTINGS__INIT,
         .tasks = kp_host_tasks_new(&observer->mounts),
@@ -356,6 +373,7 @@ void kp_observer_free(KpObserver *observer)
     g_ptr_array_unref(observer->vms);
     g_clear_pointer(&observer->blamer, kp_blamer_free);
     kp_quotas_free(observer->quotas);
+    kp_statistics_free(observer->statistics);
     kp_host_reader_free(observer->host);
     kp_host_tasks_free(observer->tasks);
     kp_cgroup_mounts_clear(&observer->mounts);

@@ -3,6 +3,11 @@
 
 #include "src/diagnose/budget.h"
 
+/* Loops over a GArray, with `item` pointing to each element. */
+#define KP_EACH(type, item, array)                                                                 \
+    for (const type *item = (const type *)(array)->data;                                           \
+         item && item < (const type *)(array)->data + (array)->len; item++)
+
 typedef enum {
     KP_VERDICT_UNKNOWN, /* It waits and there is no blame, or nothing was measured. */
     KP_VERDICT_NEIGHBOUR,
@@ -27,6 +32,21 @@ static inline bool kp_verdict_is_healthy(KpVerdict verdict)
 {
     return verdict == KP_VERDICT_GUEST || verdict == KP_VERDICT_IDLE;
 }
+
+/* What was found. Some verdicts cover several of these, and waiting leads to several verdicts. */
+typedef enum {
+    KP_CAUSE_UNMEASURED,
+    KP_CAUSE_WAITING,
+    KP_CAUSE_QUOTA,
+    KP_CAUSE_INTERRUPTS,
+    KP_CAUSE_EXITS,
+    KP_CAUSE_HALT_POLLING,
+    KP_CAUSE_DISK,
+    KP_CAUSE_PAGING,
+    KP_CAUSE_NUMA_BALANCING,
+    KP_CAUSE_PAUSE,
+    KP_CAUSE_HEALTHY,
+} KpCause;
 
 /* Bucket 0 is under 2 us, bucket N is from 2^N us up to twice that, and the last has no end. */
 #define KP_WAIT_BUCKETS 24
@@ -94,6 +114,7 @@ typedef struct {
     GArray *exits;   /* KpExitSum, costliest first. Empty unless the stream has exits. */
 
     /* KP_UNKNOWN where the host could not tell. */
+    uint64_t n_exits;
     uint64_t read_bytes;
     uint64_t written_bytes;
     uint64_t received_bytes;
@@ -102,6 +123,7 @@ typedef struct {
     uint64_t memory_stall_ns;
 
     KpVerdict verdict;
+    KpCause cause;
     double loss; /* The share of time that the verdict's cause cost; 0 if it is healthy. */
     const KpThreadDiagnosis *worst; /* The thread that the verdict is about, or NULL. */
     const KpHolder *culprit;        /* NULL unless the verdict names one. */
@@ -126,6 +148,7 @@ typedef struct {
 
 /* It points into its KpDiagnoser, and lasts until that takes another record or is reset. */
 typedef struct {
+    const KpRunRecord *run;
     uint64_t start_ns;
     uint64_t duration_ns; /* 0 if the stream had no interval in the range. */
     const char *no_blame; /* A line with the cause and one with the fix; NULL if there is blame. */
@@ -148,6 +171,12 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpDiagnoser, kp_diagnoser_free)
 
 /* NULL if that VM was not observed. */
 KpDiagnosis *kp_host_diagnosis_find(const KpHostDiagnosis *host, uint32_t vm);
+/* KpHolder: those that a verdict names, by the time that they took from other VMs' threads. */
+GArray *kp_host_culprits(const KpHostDiagnosis *host);
+/* The same for all that held a CPU, culprits or not. Shares are of all the time so taken. */
+GArray *kp_host_holders(const KpHostDiagnosis *host);
+/* The time that one of those took from this VM's threads. */
+uint64_t kp_taken_from(const KpDiagnosis *vm, const KpHolder *holder);
 /* Fills in the sentence, evidence and advice. It costs more than judging: ask for those shown. */
 void kp_diagnosis_explain(KpDiagnosis *diagnosis, const KpHostDiagnosis *host);
 void kp_host_diagnosis_free(KpHostDiagnosis *host);

@@ -1,0 +1,11 @@
+/* base/vm-state.h: what the states of a KpVmRecord mean. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+
+/* The host holds its vCPUs. A suspended guest stopped by itself, and is idle. */
+static inline bool kp_vm_state_is_stopped(const char *state)
+{
+    return g_str_equal(state, "paused") || g_str_equal(state, "crashed");
+}

@@ -1,0 +1,324 @@
+#include "base/units.h"
+#include "src/diagnose/verdict.h"
+
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
+static int largest_holder_first(const void *left, const void *right)
+{
+    const KpHolder *a = left;
+    const KpHolder *b = right;
+
+    return COMPARE(b->ns, a->ns) ?: strcmp(a->name, b->name);
+}
+
+GArray *kp_charges_list(GHashTable *charges, uint64_t whole_ns)
+{
+    GArray *holders = g_array_new(FALSE, FALSE, sizeof(KpHolder));
+    GHashTableIter each;
+    const KpCharge *charge;
+
+    if (!charges)
+        return holders;
+    g_hash_table_iter_init(&each, charges);
+    while (g_hash_table_iter_next(&each, NULL, (void **)&charge)) {
+        KpHolder holder = {
+            .name = charge->vm ? charge->vm->record->name : charge->task->record->comm,
+            .kind = charge->vm ? "vm" : "task",
+            .vm = charge->vm ? charge->vm->record : NULL,
+            .own_thread = charge->thread ? charge->thread->record : NULL,
+            .task = charge->task ? charge->task->record : NULL,
+            .ns = charge->ns,
+            .share = kp_share(charge->ns, whole_ns),
+        };
+        g_array_append_val(holders, holder);
+    }
+    g_array_sort(holders, largest_holder_first);
+    return holders;
+}
+
+static void merge_by_vm(G_GNUC_UNUSED void *key, void *value, void *sums)
+{
+    KpCharge charge = *(KpCharge *)value;
+
+    charge.thread = NULL;
+    kp_charges_add(sums, charge);
+}
+
+static int in_thread_order(const void *left, const void *right)
+{
+    const KpThreadRecord *a = ((const KpThreadDiagnosis *)left)->record;
+    const KpThreadRecord *b = ((const KpThreadDiagnosis *)right)->record;
+
+    return COMPARE((uint32_t)a->role, (uint32_t)b->role)
+               ?: COMPARE(a->vcpu, b->vcpu)
+                      ?: COMPARE(a->thread, b->thread);
+}
+
+static void thread_clear(void *thread)
+{
+    g_array_unref(((KpThreadDiagnosis *)thread)->waited_for);
+}
+
+static void add_vcpu(KpDiagnosis *vm, const KpThreadSums *vcpu, GHashTable **waited_for)
+{
+    vm->n_vcpus++;
+    kp_budget_add(&vm->budget, &vcpu->sum.budget);
+    for (size_t bucket = 0; bucket < KP_WAIT_BUCKETS; bucket++)
+        vm->waits.counts[bucket] += vcpu->sum.waits.counts[bucket];
+    vm->waits.worst_ns = MAX(vm->waits.worst_ns, vcpu->sum.waits.worst_ns);
+    if (vcpu->sum.waited_for)
+        g_hash_table_foreach(vcpu->sum.waited_for, merge_by_vm, waited_for);
+}
+
+static void add_threads(KpDiagnosis *vm)
+{
+    g_autoptr(GHashTable) waited_for = NULL;
+
+    vm->threads = g_array_new(FALSE, FALSE, sizeof(KpThreadDiagnosis));
+    g_array_set_clear_func(vm->threads, thread_clear);
+    for (guint i = 0; i < vm->sums->threads->len; i++) {
+        const KpThreadSums *sums = vm->sums->threads->pdata[i];
+        uint64_t total_ns = kp_budget_total_ns(&sums->sum.budget);
+        if (!total_ns)
+            continue;
+
+        KpThreadDiagnosis thread = {
+            .record = sums->record,
+            .placement = sums->placement,
+            .cpu = sums->cpu,
+            .budget = sums->sum.budget,
+            .waits = sums->sum.waits,
+            .waited_for =
+                kp_charges_list(sums->sum.waited_for, sums->sum.budget.ns[KP_PART_WAITING]),
+            .other_vms_ns = sums->sum.other_vms_ns,
+            .other_tasks_ns = sums->sum.other_tasks_ns,
+            .interrupts_ns = sums->sum.interrupts_ns,
+            .sums = sums,
+        };
+        /* An interval leaves out the other threads while they sleep. */
+        if (sums->record->role == KP_ROLE__VCPU)
+            add_vcpu(vm, sums, &waited_for);
+        else if (total_ns < vm->duration_ns)
+            thread.budget.ns[KP_PART_IDLE] += vm->duration_ns - total_ns;
+        vm->run_ns += kp_budget_run_ns(&thread.budget);
+        g_array_append_val(vm->threads, thread);
+    }
+    g_array_sort(vm->threads, in_thread_order);
+    vm->waited_for = kp_charges_list(waited_for, vm->budget.ns[KP_PART_WAITING]);
+}
+
+static const char *device_behind(const KpVmExitTotals *totals, const KpReasonTotal *reason)
+{
+    for (guint i = 0; i < totals->targets->len; i++) {
+        const KpExitSite *site = &((const KpSiteTotal *)totals->targets->pdata[i])->site;
+
+        if (g_str_equal(site->reason, reason->reason))
+            return *site->device && site->count > reason->count / 3 ? site->device : NULL;
+    }
+    return NULL;
+}
+
+static void add_exits(KpDiagnosis *vm, const KpVmExitTotals *totals)
+{
+    vm->exits = g_array_new(FALSE, FALSE, sizeof(KpExitSum));
+    vm->n_exits = totals ? totals->count : KP_UNKNOWN;
+    for (guint i = 0; totals && i < totals->reasons->len; i++) {
+        const KpReasonTotal *reason = totals->reasons->pdata[i];
+        KpExitSum sum = {reason->reason, reason->count, reason->handling_ns,
+                         device_behind(totals, reason)};
+
+        g_array_append_val(vm->exits, sum);
+    }
+}
+
+static void add_load(KpDiagnosis *vm)
+{
+    const KpVmSettings *settings = vm->settings ?: &(KpVmSettings)KP_VM_SETTINGS__INIT;
+    const KpVmLoad *load = &vm->sums->sum.load;
+
+    vm->read_bytes = settings->has_disk_bytes ? load->read_bytes : KP_UNKNOWN;
+    vm->written_bytes = settings->has_disk_bytes ? load->written_bytes : KP_UNKNOWN;
+    vm->received_bytes = settings->has_network_bytes ? load->received_bytes : KP_UNKNOWN;
+    vm->sent_bytes = settings->has_network_bytes ? load->sent_bytes : KP_UNKNOWN;
+    vm->io_stall_ns =
+        settings->has_pressure || load->io_stall_us ? load->io_stall_us * KP_NS_PER_US : KP_UNKNOWN;
+    vm->memory_stall_ns =
+        settings->has_pressure ? load->memory_stall_us * KP_NS_PER_US : KP_UNKNOWN;
+}
+
+static void add_vm(G_GNUC_UNUSED void *key, void *value, void *data)
+{
+    KpHostDiagnosis *host = data;
+    const KpVmSums *sums = value;
+    if (!sums->sum.duration_ns)
+        return;
+
+    KpDiagnosis *vm = g_new(KpDiagnosis, 1);
+    *vm = (KpDiagnosis){.record = sums->record,
+                        .settings = sums->settings,
+                        .duration_ns = sums->sum.duration_ns,
+                        .sums = sums};
+    add_threads(vm);
+    add_load(vm);
+    add_exits(vm, kp_exit_totals_vm(host->sums->exits, sums->record->vm));
+    g_ptr_array_add(host->vms, vm);
+}
+
+static void vm_free(void *data)
+{
+    KpDiagnosis *vm = data;
+
+    g_array_unref(vm->waited_for);
+    g_array_unref(vm->threads);
+    g_array_unref(vm->exits);
+    g_free(vm->sentence);
+    g_clear_pointer(&vm->evidence, g_ptr_array_unref);
+    g_clear_pointer(&vm->advice, g_array_unref);
+    g_free(vm);
+}
+
+static void cpu_clear(void *cpu)
+{
+    g_array_unref(((KpCpuDiagnosis *)cpu)->users);
+}
+
+static GArray *list_cpus(const KpHostSums *sums)
+{
+    const KpHostSettings *settings = sums->settings;
+    GArray *cpus = g_array_new(FALSE, FALSE, sizeof(KpCpuDiagnosis));
+
+    g_array_set_clear_func(cpus, cpu_clear);
+    for (size_t i = 0; i < settings->n_cpus && settings->cpus[i] < sums->cpus->len; i++) {
+        const KpCpuSums *sum = &g_array_index(sums->cpus, KpCpuSums, settings->cpus[i]);
+        KpCpuDiagnosis cpu = {
+            .cpu = settings->cpus[i],
+            .core = settings->cores[i],
+            .node = settings->nodes[i],
+            .busy = kp_share(sum->busy_ns, sum->observed_ns),
+            .interrupts = kp_share(sum->interrupts_ns, sum->observed_ns),
+            .steal = kp_share(sum->steal_ns, sum->observed_ns),
+            .users = kp_charges_list(sum->users, sum->observed_ns),
+        };
+        g_array_append_val(cpus, cpu);
+    }
+    return cpus;
+}
+
+static int worst_vm_first(const void *left, const void *right)
+{
+    const KpDiagnosis *a = *(KpDiagnosis *const *)left;
+    const KpDiagnosis *b = *(KpDiagnosis *const *)right;
+
+    return COMPARE(b->loss, a->loss)
+               ?: strcmp(a->record->name, b->record->name)
+                      ?: COMPARE(a->record->vm, b->record->vm);
+}
+
+KpHostDiagnosis *kp_host_diagnosis_new(const KpHostSums *sums)
+{
+    KpHostDiagnosis *host = g_new(KpHostDiagnosis, 1);
+
+    *host = (KpHostDiagnosis){
+        .start_ns = sums->sum.start_ns,
+        .duration_ns = sums->sum.duration_ns,
+        .run = sums->run,
+        .vms = g_ptr_array_new_with_free_func(vm_free),
+        .cpus = list_cpus(sums),
+        .sums = sums,
+    };
+    if (!sums->sum.blamed_ns)
+        host->no_blame = *sums->settings->no_blame
+                             ? sums->settings->no_blame
+                             : "it was not measured\nRun kvmprof why on the host, as root.";
+    g_hash_table_foreach(sums->vms, add_vm, host);
+    for (guint i = 0; i < host->vms->len; i++)
+        kp_judge(host->vms->pdata[i], host);
+    g_ptr_array_sort(host->vms, worst_vm_first);
+    return host;
+}
+
+KpDiagnosis *kp_host_diagnosis_find(const KpHostDiagnosis *host, uint32_t vm)
+{
+    for (guint i = 0; i < host->vms->len; i++)
+        if (((KpDiagnosis *)host->vms->pdata[i])->record->vm == vm)
+            return host->vms->pdata[i];
+    return NULL;
+}
+
+static bool is_same(const KpHolder *a, const KpHolder *b)
+{
+    return a && a->vm == b->vm && a->task == b->task;
+}
+
+typedef struct {
+    GHashTable *charges;
+    const KpVmSums *victim;
+    uint64_t ns;
+} Takings;
+
+static void add_taking(G_GNUC_UNUSED void *key, void *value, void *data)
+{
+    const KpCharge *charge = value;
+    Takings *takings = data;
+
+    if (charge->vm != takings->victim) {
+        kp_charges_add(&takings->charges, *charge);
+        takings->ns += charge->ns;
+    }
+}
+
+GArray *kp_host_holders(const KpHostDiagnosis *host)
+{
+    Takings takings = {0};
+
+    for (guint i = 0; i < host->vms->len; i++) {
+        const KpDiagnosis *vm = host->vms->pdata[i];
+
+        takings.victim = vm->sums;
+        KP_EACH (KpThreadDiagnosis, thread, vm->threads)
+            if (thread->sums->sum.waited_for)
+                g_hash_table_foreach(thread->sums->sum.waited_for, add_taking, &takings);
+    }
+
+    g_autoptr(GHashTable) charges = takings.charges;
+    return kp_charges_list(charges, takings.ns);
+}
+
+static bool is_named(const KpHostDiagnosis *host, const KpHolder *holder)
+{
+    for (guint i = 0; i < host->vms->len; i++) {
+        const KpDiagnosis *vm = host->vms->pdata[i];
+
+        if (holder->vm != vm->record && is_same(vm->culprit, holder))
+            return true;
+    }
+    return false;
+}
+
+GArray *kp_host_culprits(const KpHostDiagnosis *host)
+{
+    g_autoptr(GArray) holders = kp_host_holders(host);
+    GArray *culprits = g_array_new(FALSE, FALSE, sizeof(KpHolder));
+
+    KP_EACH (KpHolder, holder, holders)
+        if (is_named(host, holder))
+            g_array_append_vals(culprits, holder, 1);
+    return culprits;
+}
+
+uint64_t kp_taken_from(const KpDiagnosis *vm, const KpHolder *holder)
+{
+    uint64_t ns = 0;
+
+    KP_EACH (KpThreadDiagnosis, thread, vm->threads)
+        KP_EACH (KpHolder, taker, thread->waited_for)
+            ns += is_same(taker, holder) ? taker->ns : 0;
+    return ns;
+}
+
+void kp_host_diagnosis_free(KpHostDiagnosis *host)
+{
+    g_ptr_array_unref(host->vms);
+    g_array_unref(host->cpus);
+    g_free(host);
+}

@@ -1,0 +1,86 @@
+#include "src/diagnose/disk-users.h"
+
+#include "base/units.h"
+
+const KpDiskLoad *kp_disk_of(const KpDiagnosis *vm, const KpHostDiagnosis *host)
+{
+    const KpDiskLoad *slowest = NULL;
+    double most_us = 0;
+
+    if (!vm->sums->sum.disks)
+        return NULL;
+    KP_EACH (KpDiskUse, use, vm->sums->sum.disks) {
+        const KpDiskLoad *disk =
+            g_hash_table_lookup(host->sums->disks, GUINT_TO_POINTER(use->device));
+        double us = disk ? (double)use->requests * kp_share(disk->request_us, disk->requests) : 0;
+
+        if (us > most_us) {
+            slowest = disk;
+            most_us = us;
+        }
+    }
+    return slowest;
+}
+
+/* A VM's bytes are known by direction, and by disk where its cgroup tells. */
+static KpDiskUser vm_as_user(const KpDiagnosis *vm, const KpDiskLoad *disk)
+{
+    const KpVmLoad *load = &vm->sums->sum.load;
+    KpDiskUser user = {vm->record->name,    vm, NULL,           load->read_bytes,
+                       load->written_bytes, 0,  vm->duration_ns};
+    uint64_t bytes = 0;
+
+    if (!disk || !vm->sums->sum.disks)
+        return user;
+    KP_EACH (KpDiskUse, use, vm->sums->sum.disks)
+        if (use->device == disk->device) {
+            bytes = use->bytes;
+            user.requests = use->requests;
+        }
+
+    double read_share = kp_share(load->read_bytes, load->read_bytes + load->written_bytes);
+    user.read_bytes = read_share > 0 ? (uint64_t)((double)(bytes / 2) * MIN(read_share, 1)) * 2 : 0;
+    user.written_bytes = read_share < 1 || !load->read_bytes ? bytes - user.read_bytes : 0;
+    return user;
+}
+
+static bool may_use(const KpHostTask *task, const KpDiskLoad *disk)
+{
+    for (size_t i = 0; disk && i < task->n_devices; i++)
+        if (task->devices[i] == disk->device)
+            return true;
+    return !disk || !task->n_devices;
+}
+
+static double rate_of(const KpDiskUser *user)
+{
+    return kp_rate(user->read_bytes + user->written_bytes, user->duration_ns);
+}
+
+static int heaviest_first(const void *a, const void *b)
+{
+    return (rate_of(a) < rate_of(b)) - (rate_of(a) > rate_of(b));
+}
+
+static void add(GArray *users, KpDiskUser user)
+{
+    if (user.read_bytes || user.written_bytes)
+        g_array_append_val(users, user);
+}
+
+GArray *kp_disk_users(const KpHostDiagnosis *host, const KpDiskLoad *disk)
+{
+    GArray *users = g_array_new(FALSE, FALSE, sizeof(KpDiskUser));
+    GHashTableIter each;
+    const KpTaskSums *task;
+
+    for (guint i = 0; i < host->vms->len; i++)
+        add(users, vm_as_user(host->vms->pdata[i], disk));
+    g_hash_table_iter_init(&each, host->sums->tasks);
+    while (g_hash_table_iter_next(&each, NULL, (void **)&task))
+        if (may_use(task->record, disk))
+            add(users, (KpDiskUser){task->record->comm, NULL, task->record, task->read_bytes,
+                                    task->written_bytes, 0, host->sums->sum.disk_users_ns});
+    g_array_sort(users, heaviest_first);
+    return users;
+}

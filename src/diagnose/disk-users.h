@@ -1,0 +1,19 @@
+/* src/diagnose/disk-users.h: the disk that a VM waits for, and who else uses it. */
+#pragma once
+
+#include "src/diagnose/sums.h"
+
+typedef struct {
+    const char *name;
+    const KpDiagnosis *vm; /* NULL for a host task. */
+    const KpHostTask *task;
+    uint64_t read_bytes;
+    uint64_t written_bytes;
+    uint64_t requests; /* On that disk; 0 if unknown. */
+    uint64_t duration_ns;
+} KpDiskUser;
+
+/* The busiest of the VM's disks. NULL if the host does not say which are its. */
+const KpDiskLoad *kp_disk_of(const KpDiagnosis *vm, const KpHostDiagnosis *host);
+/* KpDiskUser, heaviest first, without those that are known to use only other disks. */
+GArray *kp_disk_users(const KpHostDiagnosis *host, const KpDiskLoad *disk);

@@ -1,0 +1,295 @@
+#include "src/diagnose/sums.h"
+
+#include "base/units.h"
+#include "base/vm-state.h"
+#include "kvm/procfs.h"
+
+#define PER_MILLE 1000
+/* Beyond these, tasks are "other tasks" and disks are left out. */
+#define MAX_TASKS 16384
+#define MAX_DISKS_OF_A_VM 256
+/* A thread that runs less was not looked at for its CPU. */
+#define PLACED_RUN_SHARE 0.04
+#define MAX_RUNNERS_OF_A_CORE 64
+
+/* A thread that ran in this interval. */
+typedef struct {
+    uint32_t core;
+    KpThreadSums *thread;
+    uint64_t run_ns;
+} Runner;
+
+typedef struct {
+    KpHostSums *host;
+    const KpInterval *interval;
+    uint64_t wall_ns;
+    GPtrArray *tasks; /* KpTaskSums or NULL, as in the interval. */
+    GArray *runners;
+} Adding;
+
+void kp_charges_add(GHashTable **charges, KpCharge charge)
+{
+    const void *key = (const void *)charge.task ?: (const void *)charge.thread ?: charge.vm;
+
+    if (!*charges)
+        *charges = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+
+    KpCharge *sum = g_hash_table_lookup(*charges, key);
+    if (sum) {
+        sum->ns += charge.ns;
+    } else {
+        g_hash_table_insert(*charges, (void *)key, sum = g_new(KpCharge, 1));
+        *sum = charge;
+    }
+}
+
+static KpTaskSums *add_task(KpHostSums *host, const KpHostTask *record)
+{
+    g_autofree char *key = g_strconcat(record->comm, "\n", record->cgroup, NULL);
+    KpTaskSums *task = g_hash_table_lookup(host->tasks, key);
+
+    if (!task && g_hash_table_size(host->tasks) >= MAX_TASKS)
+        return NULL;
+    if (!task)
+        g_hash_table_insert(host->tasks, g_steal_pointer(&key), task = g_new0(KpTaskSums, 1));
+    kp_message_free(task->record);
+    task->record = kp_message_copy(record);
+    task->read_bytes += record->read_bytes;
+    task->written_bytes += record->written_bytes;
+    return task;
+}
+
+static void add_blame(const Adding *adding, KpThreadSums *victim, const KpBlame *blame, uint64_t ns)
+{
+    KpCharge charge = {.ns = ns};
+
+    switch (blame->holder_case) {
+    case KP_BLAME__HOLDER_VM:
+        charge.vm = g_hash_table_lookup(adding->host->vms, GUINT_TO_POINTER(blame->vm));
+        break;
+    case KP_BLAME__HOLDER_TASK:
+        charge.task = blame->task < adding->tasks->len ? adding->tasks->pdata[blame->task] : NULL;
+        break;
+    case KP_BLAME__HOLDER_OWN_THREAD:
+        charge.thread =
+            g_hash_table_lookup(adding->host->threads, GUINT_TO_POINTER(blame->own_thread));
+        charge.vm = victim->vm;
+        break;
+    case KP_BLAME__HOLDER_OWN_WORKER:
+        charge.vm = victim->vm;
+        break;
+    default:
+        break;
+    }
+    if (charge.vm || charge.task)
+        kp_charges_add(&victim->sum.waited_for, charge);
+    else if (blame->holder_case == KP_BLAME__HOLDER_VM ||
+             blame->holder_case == KP_BLAME__HOLDER_OTHER_VMS)
+        victim->sum.other_vms_ns += ns;
+    else
+        victim->sum.other_tasks_ns += ns;
+}
+
+/* A file may claim anything, and a part is never more than its whole. */
+static uint64_t ns_within(uint64_t us, uint64_t whole_ns)
+{
+    return MIN(us, whole_ns / KP_NS_PER_US) * KP_NS_PER_US;
+}
+
+static void add_waits(const Adding *adding, KpThreadSums *thread, const KpThreadTime *time,
+                      uint64_t waiting_ns)
+{
+    KpWaits *waits = &thread->sum.waits;
+
+    for (size_t i = 0; i < time->n_waits; i++)
+        waits->counts[MIN(time->first_wait_bucket + i, KP_WAIT_BUCKETS - 1)] += time->waits[i];
+    waits->worst_ns = MAX(waits->worst_ns, ns_within(time->worst_wait_us, KP_UNKNOWN));
+    for (size_t i = 0; i < time->n_blame; i++) {
+        uint64_t ns = ns_within(time->blame[i]->time_us, waiting_ns);
+
+        waiting_ns -= ns;
+        if (ns)
+            add_blame(adding, thread, time->blame[i], ns);
+    }
+}
+
+static void add_runner(const Adding *adding, KpThreadSums *thread, uint64_t run_ns)
+{
+    const KpHostSums *host = adding->host;
+
+    if (thread->cpu >= host->cpus->len || kp_share(run_ns, adding->wall_ns) < PLACED_RUN_SHARE)
+        return;
+    kp_charges_add(&g_array_index(host->cpus, KpCpuSums, thread->cpu).users,
+                   (KpCharge){.vm = thread->vm, .ns = run_ns});
+    if (thread->cpu < host->cores->len) {
+        Runner runner = {g_array_index(host->cores, uint32_t, thread->cpu), thread, run_ns};
+
+        g_array_append_val(adding->runners, runner);
+    }
+}
+
+static void count_vm(const Adding *adding, KpVmSums *vm)
+{
+    const KpVmRecord *record = vm->record;
+
+    if (vm->sum.duration_ns && vm->counted_until_ns == adding->interval->end_ns)
+        return;
+    vm->counted_until_ns = adding->interval->end_ns;
+    vm->sum.duration_ns += adding->wall_ns;
+    vm->sum.ends_paused = kp_vm_state_is_stopped(record->state);
+    if (vm->sum.ends_paused) {
+        vm->sum.paused_ns += adding->wall_ns;
+        g_free(vm->sum.pause_reason);
+        vm->sum.pause_reason =
+            g_strdup(g_str_equal(record->state, "paused") ? record->state_reason : record->state);
+    }
+}
+
+static void add_thread(const Adding *adding, const KpThreadTime *time)
+{
+    KpThreadSums *thread =
+        g_hash_table_lookup(adding->host->threads, GUINT_TO_POINTER(time->thread));
+    if (!thread)
+        return;
+
+    KpBudget budget = kp_budget_of(time, adding->interval);
+    count_vm(adding, thread->vm);
+    kp_budget_add(&thread->sum.budget, &budget);
+    thread->cpu = time->cpu;
+    thread->sum.interrupts_ns += ns_within(time->interrupts_us, budget.ns[KP_PART_BLOCKED]);
+    thread->vm->sum.async_faults += time->async_faults;
+    add_waits(adding, thread, time, budget.ns[KP_PART_WAITING]);
+    add_runner(adding, thread, kp_budget_run_ns(&budget));
+}
+
+static int by_core(const void *left, const void *right)
+{
+    const Runner *a = left;
+    const Runner *b = right;
+
+    return (a->core > b->core) - (a->core < b->core);
+}
+
+/* The overlap of two threads is estimated, as if they ran independently of each other. */
+static void add_overlap(const Runner *own, const Runner *other, uint64_t wall_ns)
+{
+    if (own->thread->cpu != other->thread->cpu && own->thread->vm != other->thread->vm)
+        kp_charges_add(
+            &own->thread->sum.on_sibling,
+            (KpCharge){.vm = other->thread->vm,
+                       .ns = (uint64_t)((double)own->run_ns * kp_share(other->run_ns, wall_ns))});
+}
+
+static void add_siblings(const Adding *adding)
+{
+    const Runner *runners = (const Runner *)adding->runners->data;
+
+    g_array_sort(adding->runners, by_core);
+    for (guint i = 0; i < adding->runners->len; i++)
+        for (guint j = i + 1; j < MIN(adding->runners->len, i + MAX_RUNNERS_OF_A_CORE) &&
+                              runners[j].core == runners[i].core;
+             j++) {
+            add_overlap(&runners[i], &runners[j], adding->wall_ns);
+            add_overlap(&runners[j], &runners[i], adding->wall_ns);
+        }
+}
+
+static void add_disk_use(KpVmSums *vm, const KpDiskUse *use)
+{
+    if (!vm->sum.disks)
+        vm->sum.disks = g_array_new(FALSE, FALSE, sizeof(KpDiskUse));
+    for (guint i = 0; i < vm->sum.disks->len; i++) {
+        KpDiskUse *sum = &g_array_index(vm->sum.disks, KpDiskUse, i);
+
+        if (sum->device == use->device) {
+            sum->bytes += use->bytes;
+            sum->requests += use->requests;
+            return;
+        }
+    }
+    if (vm->sum.disks->len < MAX_DISKS_OF_A_VM)
+        g_array_append_vals(vm->sum.disks, use, 1);
+}
+
+static void add_vm_load(const Adding *adding, const KpVmLoad *load)
+{
+    KpVmSums *vm = g_hash_table_lookup(adding->host->vms, GUINT_TO_POINTER(load->vm));
+    if (!vm)
+        return;
+
+    KpVmLoad *sum = &vm->sum.load;
+    sum->read_bytes += load->read_bytes;
+    sum->written_bytes += load->written_bytes;
+    sum->received_bytes += load->received_bytes;
+    sum->sent_bytes += load->sent_bytes;
+    sum->io_stall_us += MIN(load->io_stall_us, adding->wall_ns / KP_NS_PER_US);
+    sum->memory_stall_us += MIN(load->memory_stall_us, adding->wall_ns / KP_NS_PER_US);
+    sum->major_faults += load->major_faults;
+    sum->faults += load->faults;
+    sum->swapped_bytes = MAX(sum->swapped_bytes, load->swapped_bytes);
+    for (size_t i = 0; i < load->n_disks; i++)
+        add_disk_use(vm, load->disks[i]);
+}
+
+static void add_disk(KpHostSums *host, const KpDiskLoad *disk)
+{
+    KpDiskLoad *sum = g_hash_table_lookup(host->disks, GUINT_TO_POINTER(disk->device));
+
+    if (!sum) {
+        g_hash_table_insert(host->disks, GUINT_TO_POINTER(disk->device), kp_message_copy(disk));
+        return;
+    }
+    sum->busy_us += disk->busy_us;
+    sum->requests += disk->requests;
+    sum->request_us += disk->request_us;
+}
+
+static uint64_t per_mille_of(const uint32_t *list, size_t length, size_t cpu, uint64_t wall_ns)
+{
+    return cpu < length ? wall_ns / PER_MILLE * MIN(list[cpu], PER_MILLE) : 0;
+}
+
+static void add_host_load(KpHostSums *host, const KpHostLoad *load, uint64_t wall_ns)
+{
+    size_t n_cpus = MIN(load->n_busy, KP_MAX_CPUS);
+
+    g_array_set_size(host->cpus, MAX(host->cpus->len, n_cpus));
+    for (size_t cpu = 0; cpu < n_cpus; cpu++) {
+        KpCpuSums *sum = &g_array_index(host->cpus, KpCpuSums, cpu);
+
+        sum->observed_ns += wall_ns;
+        sum->busy_ns += per_mille_of(load->busy, n_cpus, cpu, wall_ns);
+        sum->interrupts_ns += per_mille_of(load->interrupts, load->n_interrupts, cpu, wall_ns);
+        sum->steal_ns += per_mille_of(load->steal, load->n_steal, cpu, wall_ns);
+    }
+    host->sum.numa_faults += load->numa_faults;
+    host->sum.swapped_in_pages += load->swapped_in_pages;
+    for (size_t i = 0; i < load->n_disks; i++)
+        add_disk(host, load->disks[i]);
+}
+
+void kp_sums_add_interval(KpHostSums *host, const KpInterval *interval)
+{
+    g_autoptr(GPtrArray) tasks = g_ptr_array_new();
+    g_autoptr(GArray) runners = g_array_new(FALSE, FALSE, sizeof(Runner));
+    Adding adding = {host, interval, interval->end_ns - interval->start_ns, tasks, runners};
+    bool has_disk_users = false;
+
+    for (size_t i = 0; i < interval->n_tasks; i++) {
+        g_ptr_array_add(tasks, add_task(host, interval->tasks[i]));
+        has_disk_users |= interval->tasks[i]->read_bytes || interval->tasks[i]->written_bytes;
+    }
+    if (!host->sum.duration_ns)
+        host->sum.start_ns = interval->start_ns;
+    host->sum.duration_ns += adding.wall_ns;
+    host->sum.blamed_ns += interval->has_blame ? adding.wall_ns : 0;
+    host->sum.disk_users_ns += has_disk_users ? adding.wall_ns : 0;
+    host->sum.lost_blame_ns += interval->lost_blame_us * KP_NS_PER_US;
+    if (interval->host)
+        add_host_load(host, interval->host, adding.wall_ns);
+    for (size_t i = 0; i < interval->n_threads; i++)
+        add_thread(&adding, interval->threads[i]);
+    for (size_t i = 0; i < interval->n_vms; i++)
+        add_vm_load(&adding, interval->vms[i]);
+    add_siblings(&adding);
+}
