@@ -1,0 +1,183 @@
+/* The whole way from a VMM's memory to names, with this program as both VMM and worker. */
+#include "src/profile/guest-kernels.h"
+
+#include <signal.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/units.h"
+#include "src/profile/worker.h"
+#include "tests/unit/guest-image.h"
+#include "tests/unit/test.h"
+
+#define RAM_BYTES (40 * KP_MIB)
+#define PATIENCE_NS (60 * KP_NS_PER_S)
+#define VMM_NAME "qemu-system-x86_64"
+
+static const KpImageSpec first = {604, .gpa = 16 * KP_MIB, .kaslr_offset = 0x1a00000};
+static const KpImageSpec second = {700, .gpa = 32 * KP_MIB, .kaslr_offset = 0x200000};
+
+/* Its RAM is its standard input. Its guest runs from the first SIGUSR1. */
+static void be_a_vmm(void)
+{
+    size_t guard_bytes = (size_t)getpagesize();
+    char *room = mmap(NULL, RAM_BYTES + 2 * guard_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    sigset_t start;
+
+    sigemptyset(&start);
+    sigaddset(&start, SIGUSR1);
+    sigprocmask(SIG_BLOCK, &start, NULL);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    prctl(PR_SET_NAME, VMM_NAME);
+    if (mmap(room + guard_bytes, RAM_BYTES, PROT_READ | PROT_WRITE,
+             MAP_SHARED | MAP_FIXED | MAP_POPULATE, STDIN_FILENO, 0) == MAP_FAILED)
+        _exit(1);
+    raise(SIGSTOP);
+    for (volatile bool runs = sigwaitinfo(&start, NULL) || true; runs;)
+        continue;
+}
+
+__attribute__((constructor)) static void play_other_parts(int argc, char **argv)
+{
+    if (argc > 1 && g_str_equal(argv[1], KP_WORKER_COMMAND))
+        kp_worker_main(argv + 2);
+    if (g_str_equal(argv[0], VMM_NAME))
+        be_a_vmm();
+}
+
+static pid_t vmm;
+static KpTestRam *ram;
+static KpVms *vms;
+static KpGuestKernels *kernels;
+
+static void start_vm(void)
+{
+    int fd = memfd_create("ram", 0);
+    posix_spawn_file_actions_t actions;
+
+    cr_assert_eq(ftruncate(fd, RAM_BYTES), 0);
+    ram = kp_test_ram_new(KP_MACHINE_X86_64, RAM_BYTES, fd);
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, fd, STDIN_FILENO);
+    cr_assert_eq(posix_spawn(&vmm, "/proc/self/exe", &actions, NULL,
+                             (char *[]){VMM_NAME, "-m", "40", NULL}, NULL),
+                 0);
+    posix_spawn_file_actions_destroy(&actions);
+    waitpid(vmm, NULL, WUNTRACED);
+    kill(vmm, SIGCONT);
+
+    g_autoptr(GError) error = NULL;
+    vms = kp_vms_open(&(KpTarget){.pids = &vmm, .n_pids = 1}, &error);
+    cr_assert_not_null(vms, "%s", error ? error->message : "");
+}
+
+static void stop_vm(void)
+{
+    kp_guest_kernels_free(kernels);
+    kp_vms_free(vms);
+    kp_test_ram_free(ram);
+    kill(vmm, SIGKILL);
+    waitpid(vmm, NULL, 0);
+}
+
+TestSuite(guest_kernels, .init = start_vm, .fini = stop_vm);
+
+static const KpGuestKernel *look(void)
+{
+    if (kernels)
+        kp_guest_kernels_refresh(kernels);
+    else
+        kernels = kp_guest_kernels_new(vms, KP_READ_NAMES);
+    kp_guest_kernels_wait(kernels, PATIENCE_NS);
+    return kp_guest_kernels_get(kernels, ((const KpVm *)kp_vms_list(vms)->pdata[0])->record.vm);
+}
+
+/* With NULL, until it has no names. */
+static const KpGuestKernel *await_release(const char *release)
+{
+    for (uint64_t end_ns = kp_now_ns() + PATIENCE_NS; g_strcmp0(look()->release, release) != 0;) {
+        cr_assert_lt(kp_now_ns(), end_ns);
+        g_usleep(20000);
+    }
+    return look();
+}
+
+static const char *name_at(const KpSymtab *symtab, uint64_t address)
+{
+    KpSymbol symbol;
+
+    return symtab && kp_symtab_lookup(symtab, address, &symbol) ? symbol.name : "";
+}
+
+Test(guest_kernels, names_follow_once_the_guest_has_booted)
+{
+    cr_assert(strstr(look()->problem, "no 64-bit Linux kernel"), "%s", look()->problem);
+    kp_image_write(ram, &first);
+
+    const KpGuestKernel *kernel = await_release("604.test");
+    cr_assert_eq(kernel->boot, 0);
+    cr_assert_str_eq(name_at(kernel->symbols, kp_image_text(&first) + 64), "function_1");
+}
+
+Test(guest_kernels, a_later_module_is_named_and_its_successor_starts_a_new_boot)
+{
+    uint64_t head = kp_image_text(&first) + KP_AT_MODULES;
+
+    kp_image_write(ram, &first);
+    cr_assert_eq(look()->modules->len, 0);
+    kp_image_load_module(ram, &first, "disk", 0);
+    cr_assert_str_eq(name_at(look()->module_symbols, KP_IMAGE_MODULE_TEXT), "disk_open");
+    cr_assert_eq(look()->boot, 0);
+
+    kp_test_ram_put(ram, first.gpa + KP_AT_MODULES, head);
+    kp_test_ram_put(ram, first.gpa + KP_AT_MODULES + 8, head);
+    kp_image_load_module(ram, &first, "net", 0);
+    cr_assert_str_eq(name_at(look()->module_symbols, KP_IMAGE_MODULE_TEXT), "net_open");
+    cr_assert_eq(look()->boot, 1);
+}
+
+Test(guest_kernels, a_kernel_whose_clock_stops_under_a_running_guest_gives_way_to_the_next)
+{
+    kp_image_write(ram, &first);
+    look();
+    kp_test_ram_put(ram, first.gpa + KP_AT_JIFFIES, 0xffff0100);
+    cr_assert_str_eq(look()->release, "604.test");
+
+    kill(vmm, SIGUSR1);
+    cr_assert(await_release(NULL)->searching);
+    kp_test_ram_put(ram, first.gpa + KP_AT_STATE, 6);
+    kp_image_write(ram, &second);
+    cr_assert_gt(await_release("700.test")->boot, 0);
+}
+
+Test(guest_kernels, a_kernel_in_the_place_of_the_last_starts_a_new_boot)
+{
+    kp_image_write(ram, &first);
+    look();
+    kp_image_write(ram, &(KpImageSpec){510, .gpa = first.gpa});
+    cr_assert_eq(await_release("510.test")->boot, 1);
+}
+
+Test(guest_kernels, an_encrypted_guest_is_not_read)
+{
+    KpVm vm = *(const KpVm *)kp_vms_list(vms)->pdata[0];
+    g_autoptr(GError) error = NULL;
+
+    vm.record.encrypted = true;
+    cr_assert_null(kp_guest_ram_open(&vm, KP_READ_NAMES, &error));
+    kp_assert_error(error, KP_ERROR_UNSUPPORTED, "encrypted");
+}
+
+Test(guest_kernels, a_worker_that_ends_without_an_answer_is_an_error)
+{
+    g_autoptr(KpGuestRam) guest = kp_guest_ram_open(kp_vms_list(vms)->pdata[0], KP_READ_NAMES, NULL);
+    g_autoptr(KpWorker) worker = kp_worker_start(guest, "nothing", 10, NULL);
+    g_autoptr(GError) error = NULL;
+
+    kp_worker_wait(worker, PATIENCE_NS);
+    cr_assert_null(kp_worker_receive(worker, &error));
+    kp_assert_error(error, KP_ERROR_LIMIT, "failed");
+}

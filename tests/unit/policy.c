@@ -1,0 +1,62 @@
+#include "kvm/policy.h"
+
+#include <unistd.h>
+
+#include "tests/unit/test.h"
+
+static bool allows(const char *text, KpReadPurpose purposes, GError **error)
+{
+    g_autofree char *path = NULL;
+
+    close(g_file_open_tmp(NULL, &path, NULL));
+    cr_assert(g_file_set_contents(path, text, -1, NULL));
+    bool allowed = kp_policy_allows(path, purposes, error);
+    unlink(path);
+    return allowed;
+}
+
+Test(policy, allows_everything_without_a_file_or_a_setting)
+{
+    cr_assert(kp_policy_allows("/nonexistent/kvmprof.conf", KP_READ_TASKS, NULL));
+    cr_assert(allows("", KP_READ_TASKS, NULL));
+    cr_assert(allows("[guest-memory]\n# allow = none\n", KP_READ_TASKS, NULL));
+    cr_assert(allows("[guest-memory]\nallow = all\n", KP_READ_TASKS, NULL));
+}
+
+Test(policy, reads_a_file_however_it_was_saved)
+{
+    static const char *const texts[] = {
+        "[guest-memory]\nallow = names, stacks\n",
+        "\xef\xbb\xbf[guest-memory]\r\n\r\nallow=stacks;names\r\n",
+        "\n  [Guest-Memory] \n\tALLOW = Names Stacks ",
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++) {
+        g_autoptr(GError) error = NULL;
+
+        cr_assert(allows(texts[i], KP_READ_NAMES | KP_READ_STACKS, NULL), "%zu", i);
+        cr_assert_not(allows(texts[i], KP_READ_NAMES | KP_READ_TASKS, &error));
+        kp_assert_error(error, KP_ERROR_PERMISSION, "forbids reading guest memory for tasks");
+    }
+    cr_assert_not(allows("[guest-memory]\nallow = none\n", KP_READ_NAMES, NULL));
+}
+
+Test(policy, allows_nothing_where_it_is_not_understood)
+{
+    static const char *const texts[] = {
+        "allow = none\n",
+        "[guest_memory]\nallow = none\n",
+        "[guest-memory]\nalow = none\n",
+        "[guest-memory]\nallow = no\n",
+        "[guest-memory]\nallow = none, names\n",
+        "$ cat /etc/kvmprof.conf\n[guest-memory]\nallow = all\n",
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++) {
+        g_autoptr(GError) error = NULL;
+
+        cr_assert_not(allows(texts[i], KP_READ_NAMES, &error), "%s", texts[i]);
+        kp_assert_error(error, KP_ERROR_PERMISSION, "not understood");
+    }
+    cr_assert_not(kp_policy_allows("/", KP_READ_NAMES, NULL));
+}
