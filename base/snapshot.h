@@ -1,0 +1,86 @@
+/* base/snapshot.h: a vCPU at the instant of a sample. Shared with the BPF program that takes it. */
+#pragma once
+
+#include <linux/types.h>
+
+/* A Linux task's kernel stack, and an interrupt stack, on both architectures. */
+#define KP_GUEST_STACK_BYTES 16384
+#define KP_SNAPSHOT_STACK_BYTES 24576
+#define KP_GUEST_COMM_BYTES 16
+/* KVM's vCPU ids, which on x86 are APIC ids, stay below this. */
+#define KP_MAX_VCPU_ID 1024
+/* An offset that the guest's kernel does not have or does not tell. */
+#define KP_NO_OFFSET (~0ULL)
+
+/* Where a guest's kernel keeps what a snapshot needs. It comes from the guest: never trust it. */
+typedef struct {
+    __u64 page_table_root; /* The kernel's own tables, so that CR3 and TTBR1 are never needed. */
+    __u64 page_address_mask;
+    __u32 page_levels;
+    __u32 page_shift;
+    __u32 address_bits;
+    __u32 irq_stack_is_counted; /* `irq_stack_in_use` is an int that rests at -1, not a bool. */
+    struct {
+        __u64 current_task;
+        __u64 top_of_stack;
+        __u64 irq_stack;
+        __u64 irq_stack_in_use;
+        __u64 preempt_count;
+    } per_cpu;
+    struct {
+        __u64 stack;
+        __u64 mm;
+        __u64 tgid;
+        __u64 group_leader;
+        __u64 comm;
+    } task;
+    __u64 per_cpu_bases[KP_MAX_VCPU_ID]; /* By vCPU id; 0 if unknown. */
+} KpGuestLayout;
+
+/* The registers that unwinding can need, beside the instruction pointer. */
+typedef enum {
+    KP_REGISTER_SP,
+    KP_REGISTER_FP,
+    KP_REGISTER_LR, /* arm64; those below are x86's. */
+    KP_REGISTER_AX,
+    KP_REGISTER_DX,
+    KP_REGISTER_DI,
+    KP_REGISTER_R10,
+    KP_REGISTER_R13,
+    KP_N_REGISTERS,
+} KpRegister;
+
+typedef enum {
+    KP_SNAPSHOT_IN_GUEST = 1 << 0,
+    KP_SNAPSHOT_HAS_SP = 1 << 1,
+    /* The stack pointer is somewhere in the first window, which ends at the top of its stack. */
+    KP_SNAPSHOT_SP_IN_WINDOW = 1 << 2,
+    KP_SNAPSHOT_HAS_TASK = 1 << 3,
+    KP_SNAPSHOT_HAS_EXIT = 1 << 4,
+} KpSnapshotFlags;
+
+/* A copied part of a stack. */
+typedef struct {
+    __u64 address;
+    __u64 size_bytes;
+} KpStackWindow;
+
+/* The bytes of the two windows follow it, one after the other. */
+typedef struct {
+    __u64 time_ns; /* The sample's own time or, before Linux 6.3, just before it. */
+    __u32 tid;
+    __u32 flags; /* KpSnapshotFlags */
+    __u64 ip;    /* 0 if unknown. */
+    __u64 registers[KP_N_REGISTERS];
+    __u64 task;
+    __u64 mm;
+    __s32 guest_pid;
+    __u32 exit_code; /* As kp_exit_name() takes it. */
+    char guest_comm[KP_GUEST_COMM_BYTES];
+    KpStackWindow windows[2];
+} KpSnapshot;
+
+static inline __u64 kp_snapshot_bytes(const KpSnapshot *snapshot)
+{
+    return sizeof(*snapshot) + snapshot->windows[0].size_bytes + snapshot->windows[1].size_bytes;
+}

@@ -1,0 +1,376 @@
+/* Runs at each sample of a vCPU thread, and copies what names the guest's stack, task or exit. */
+#include <linux/bpf.h>
+#include <stdbool.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#include "kvm/bpf/snapshot-vcpu.h"
+
+#define PAGE_BYTES 4096ULL
+#define MAX_PAGE_LEVELS 5
+/* How much of a stack's top is copied where nothing tells how deep it is. */
+#define BLIND_BYTES 8192
+#define SAMPLE_TIME (1 << 2)
+/* The bits that count NMIs in the preemption count of any kernel. */
+#define IN_NMI 0x10f00000
+#define KEEP_SAMPLE 1
+
+const volatile bool want_stacks;
+const volatile bool want_tasks;
+const volatile bool want_exits;
+const volatile bool is_svm;
+const volatile bool read_sp;
+const volatile bool copy_from_sp;
+const volatile __u64 wakeup_bytes;
+
+__u64 n_dropped;
+
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __type(key, __u32);
+    __type(value, KpSnapshotThread);
+} threads SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __type(key, __u32);
+    __type(value, KpSnapshotGuest);
+} guests SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+} ring SEC(".maps");
+
+typedef struct {
+    __u64 last_page; /* The last translation, which most reads share with the one before. */
+    __u64 last_vmm_page;
+    KpSnapshot snapshot;
+    __u8 stack[KP_SNAPSHOT_STACK_BYTES];
+} Scratch;
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    __uint(max_entries, 1);
+    __type(key, __u32);
+    __type(value, Scratch);
+} scratches SEC(".maps");
+
+static __always_inline Scratch *get_scratch(void)
+{
+    __u32 zero = 0;
+
+    return bpf_map_lookup_elem(&scratches, &zero);
+}
+
+/* Global functions take only numbers in Linux 5.10, but the verifier checks each just once. */
+
+__noinline __u64 physical_to_vmm(__u32 vm, __u64 physical)
+{
+    const KpSnapshotGuest *guest = bpf_map_lookup_elem(&guests, &vm);
+
+    for (int i = 0; guest && i < KP_SNAPSHOT_MAX_SLOTS && i < guest->n_slots; i++)
+        if (physical - guest->slots[i].start < guest->slots[i].size_bytes)
+            return guest->slots[i].vmm_address + (physical - guest->slots[i].start);
+    return 0;
+}
+
+static __always_inline bool maps_a_block(__u64 entry)
+{
+#ifdef __TARGET_ARCH_x86
+    return entry & 1 << 7;
+#else
+    return !(entry & 1 << 1);
+#endif
+}
+
+/* The VMM's address of a guest kernel address, or 0. These reads never fault a page in. */
+__noinline __u64 virtual_to_vmm(__u32 vm, __u64 address)
+{
+    const KpSnapshotGuest *guest = bpf_map_lookup_elem(&guests, &vm);
+    Scratch *scratch = get_scratch();
+    __u64 page = address & -PAGE_BYTES;
+
+    if (!guest || !scratch || (__s64)address >= 0)
+        return 0;
+    if (page == scratch->last_page)
+        return scratch->last_vmm_page + (address - page);
+
+    const KpGuestLayout *layout = &guest->layout;
+    __u64 index_bits = layout->page_shift - 3;
+    __u64 shift = layout->page_shift + index_bits * layout->page_levels;
+    __u64 rest = page & ((1ULL << layout->address_bits) - 1);
+    __u64 next = layout->page_table_root;
+    for (int i = 0; i < MAX_PAGE_LEVELS && shift > layout->page_shift; i++) {
+        __u64 entry = 0;
+
+        shift -= index_bits;
+        __u64 slot = physical_to_vmm(vm, (next + (rest >> shift) * sizeof(entry)) & -sizeof(entry));
+        if (!slot || bpf_probe_read_user(&entry, sizeof(entry), (void *)slot) || !(entry & 1))
+            return 0;
+        rest &= (1ULL << shift) - 1;
+        next = entry & layout->page_address_mask;
+        if (maps_a_block(entry))
+            break;
+    }
+
+    __u64 vmm_page = physical_to_vmm(vm, ((next >> shift << shift) + rest) & -PAGE_BYTES);
+    if (!vmm_page)
+        return 0;
+    scratch->last_page = page;
+    scratch->last_vmm_page = vmm_page;
+    return vmm_page + (address - page);
+}
+
+/* The bytes from there to the end of their aligned word, or 0. */
+__noinline __u64 read_word(__u32 vm, __u64 base, __u64 offset)
+{
+    __u64 address = base + offset;
+    __u64 word = 0;
+
+    if (!base || offset == KP_NO_OFFSET)
+        return 0;
+    __u64 source = virtual_to_vmm(vm, address & -sizeof(word));
+    if (source)
+        bpf_probe_read_user(&word, sizeof(word), (void *)source);
+    return word >> address % sizeof(word) * 8;
+}
+
+/* Copies up to the end of a page, and returns how much that was. */
+__noinline __u64 copy_page(__u32 vm, __u64 address, __u64 used_bytes)
+{
+    Scratch *scratch = get_scratch();
+    __u64 source = virtual_to_vmm(vm, address);
+    __u64 size_bytes = PAGE_BYTES - address % PAGE_BYTES;
+
+    if (!scratch || !source || used_bytes > KP_SNAPSHOT_STACK_BYTES - PAGE_BYTES)
+        return 0;
+    if (bpf_probe_read_user(scratch->stack + used_bytes, size_bytes, (void *)source))
+        return 0;
+    return size_bytes;
+}
+
+/* Stops at `end`, or at the guard page above a stack. Returns the bytes copied. */
+__noinline __u64 copy_stack(__u32 vm, __u64 start, __u64 end, __u64 used_bytes)
+{
+    __u64 size_bytes = 0;
+
+    for (int i = 0; i < KP_GUEST_STACK_BYTES / PAGE_BYTES && start + size_bytes != end; i++) {
+        __u64 copied = copy_page(vm, start + size_bytes, used_bytes + size_bytes);
+
+        if (!copied)
+            break;
+        size_bytes += copied;
+    }
+    return size_bytes;
+}
+
+static __always_inline __u64 page_end(__u64 address)
+{
+    return (address + PAGE_BYTES - 1) & -PAGE_BYTES;
+}
+
+static __always_inline bool is_on_stack(__u64 address, __u64 top)
+{
+    return top && top - address - 1 < KP_GUEST_STACK_BYTES;
+}
+
+/* What one vCPU of a guest is reached by. */
+typedef struct {
+    __u32 vm;
+    const KpGuestLayout *layout;
+    __u64 per_cpu_base;
+} Cpu;
+
+#define READ_PER_CPU(cpu, variable)                                                                \
+    read_word((cpu)->vm, (cpu)->per_cpu_base, (cpu)->layout->per_cpu.variable)
+#define READ_TASK(cpu, address, member) read_word((cpu)->vm, address, (cpu)->layout->task.member)
+
+/* Copies from `start` and, if that is not the task's stack, what was interrupted on the task's. */
+static __always_inline void copy_windows(const Cpu *cpu, KpSnapshot *snapshot, __u64 start,
+                                         __u64 end, __u64 task_top)
+{
+    KpStackWindow *windows = snapshot->windows;
+    bool on_task_stack = is_on_stack(start, task_top);
+
+    windows[0].address = start & -8ULL;
+    windows[0].size_bytes =
+        copy_stack(cpu->vm, windows[0].address, on_task_stack ? task_top : end, 0);
+    if (on_task_stack || !windows[0].size_bytes)
+        return;
+
+    /* x86 keeps the stack pointer from before the switch in an interrupt stack's last word. */
+    __u64 link = read_word(cpu->vm, windows[0].address, windows[0].size_bytes - 8) & -8ULL;
+    windows[1].address = !task_top || is_on_stack(link, task_top) ? link : task_top - BLIND_BYTES;
+    windows[1].size_bytes =
+        copy_stack(cpu->vm, windows[1].address, task_top, windows[0].size_bytes);
+}
+
+#ifdef __TARGET_ARCH_x86
+
+static __always_inline bool is_on_irq_stack(const Cpu *cpu)
+{
+    __u64 in_use = READ_PER_CPU(cpu, irq_stack_in_use);
+
+    return cpu->layout->irq_stack_is_counted ? (__s32)in_use != -1 : (__u8)in_use;
+}
+
+static __always_inline void copy_stacks(const Cpu *cpu, KpSnapshot *snapshot)
+{
+    __u64 task_top = page_end(READ_PER_CPU(cpu, top_of_stack));
+
+    if (copy_from_sp) {
+        copy_windows(cpu, snapshot, snapshot->registers[KP_REGISTER_SP], 0, task_top);
+        return;
+    }
+    /* An NMI has a stack of its own, and no variable tells which one it interrupted. */
+    if (!task_top || cpu->layout->per_cpu.preempt_count == KP_NO_OFFSET ||
+        cpu->layout->per_cpu.irq_stack_in_use == KP_NO_OFFSET ||
+        READ_PER_CPU(cpu, preempt_count) & IN_NMI) {
+        copy_windows(cpu, snapshot, snapshot->registers[KP_REGISTER_FP], 0, task_top);
+        return;
+    }
+
+    __u64 top = is_on_irq_stack(cpu) ? page_end(READ_PER_CPU(cpu, irq_stack)) : task_top;
+    copy_windows(cpu, snapshot, top - BLIND_BYTES, top, task_top);
+    if (snapshot->windows[0].size_bytes == BLIND_BYTES)
+        snapshot->flags |= KP_SNAPSHOT_SP_IN_WINDOW;
+}
+
+#else
+
+static __always_inline void copy_stacks(const Cpu *cpu, KpSnapshot *snapshot)
+{
+    __u64 bottom = READ_TASK(cpu, snapshot->task, stack);
+    /* A stack is at least one page. */
+    __u64 size_bytes = cpu->layout->page_shift == 16 ? 1 << 16 : KP_GUEST_STACK_BYTES;
+
+    copy_windows(cpu, snapshot, snapshot->registers[KP_REGISTER_FP], 0,
+                 bottom ? bottom + size_bytes : 0);
+}
+
+#endif
+
+static __always_inline void read_process(const Cpu *cpu, KpSnapshot *snapshot)
+{
+    __u64 leader = READ_TASK(cpu, snapshot->task, group_leader);
+    __s32 pid = READ_TASK(cpu, snapshot->task, tgid);
+
+    snapshot->mm = READ_TASK(cpu, snapshot->task, mm);
+    /* What is no task does not lead its own group. */
+    if (!leader || READ_TASK(cpu, leader, group_leader) != leader ||
+        (__s32)READ_TASK(cpu, leader, tgid) != pid)
+        return;
+
+    __u64 *comm = (__u64 *)snapshot->guest_comm;
+    comm[0] = READ_TASK(cpu, leader, comm);
+    comm[1] = READ_TASK(cpu, leader + sizeof(*comm), comm);
+    snapshot->guest_pid = pid;
+    if (comm[0])
+        snapshot->flags |= KP_SNAPSHOT_HAS_TASK;
+}
+
+static __always_inline void read_guest(__u32 vm, struct kvm_vcpu *vcpu, KpSnapshot *snapshot,
+                                       const VcpuHints *hints)
+{
+    const KpSnapshotGuest *guest = bpf_map_lookup_elem(&guests, &vm);
+    __u64 id = (__u32)BPF_CORE_READ(vcpu, vcpu_id);
+
+    if (!guest)
+        return;
+    barrier_var(id);
+    Cpu cpu = {vm, &guest->layout, id < KP_MAX_VCPU_ID ? guest->layout.per_cpu_bases[id] : 0};
+
+    snapshot->task = READ_PER_CPU(&cpu, current_task) ?: hints->task;
+    if (want_tasks)
+        read_process(&cpu, snapshot);
+    if (want_stacks && snapshot->flags & KP_SNAPSHOT_IN_GUEST && !hints->in_user_mode)
+        copy_stacks(&cpu, snapshot);
+}
+
+/* Throughout KVM_RUN, the vCPU is the only thing on its thread's list of preemption notifiers. */
+static __always_inline struct kvm_vcpu *loaded_vcpu(struct task_struct *task)
+{
+    void *link = BPF_CORE_READ(task, preempt_notifiers.first);
+    struct kvm_vcpu *vcpu = link - bpf_core_field_offset(struct kvm_vcpu, preempt_notifier.link);
+
+    return link && BPF_CORE_READ(vcpu, kvm, mm) == BPF_CORE_READ(task, mm) ? vcpu : NULL;
+}
+
+/* From Linux 6.3 the sample has its time already. Before, it gets it right after this program. */
+static __always_inline __u64 sample_time(struct bpf_perf_event_data_kern *context)
+{
+    struct perf_sample_data *data = BPF_CORE_READ(context, data);
+
+    if (bpf_core_field_exists(data->sample_flags) &&
+        BPF_CORE_READ(data, sample_flags) & SAMPLE_TIME)
+        return BPF_CORE_READ(data, time);
+    return bpf_ktime_get_ns();
+}
+
+static __always_inline void send(KpSnapshot *snapshot)
+{
+    __u64 stack_bytes = snapshot->windows[0].size_bytes + snapshot->windows[1].size_bytes;
+    bool is_filling = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > wakeup_bytes;
+
+    barrier_var(stack_bytes);
+    if (stack_bytes > KP_SNAPSHOT_STACK_BYTES ||
+        bpf_ringbuf_output(&ring, snapshot, sizeof(*snapshot) + stack_bytes,
+                           is_filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP))
+        __sync_fetch_and_add(&n_dropped, 1);
+}
+
+SEC("perf_event")
+int take_snapshot(struct bpf_perf_event_data_kern *context)
+{
+    __u32 tid = bpf_get_current_pid_tgid();
+    KpSnapshotThread *thread = bpf_map_lookup_elem(&threads, &tid);
+    Scratch *scratch = get_scratch();
+
+    if (!thread || !scratch)
+        return KEEP_SAMPLE;
+
+    struct task_struct *task = (void *)bpf_get_current_task();
+    struct kvm_vcpu *loaded = loaded_vcpu(task);
+    /* It is remembered for the exits that the VMM handles. */
+    if (loaded)
+        thread->vcpu = (__u64)loaded;
+    struct kvm_vcpu *vcpu = (void *)thread->vcpu;
+    if (!vcpu || runs_nested_guest(vcpu))
+        return KEEP_SAMPLE;
+
+    KpSnapshot *snapshot = &scratch->snapshot;
+    VcpuHints hints = {};
+    __builtin_memset(snapshot, 0, sizeof(*snapshot));
+    scratch->last_page = 0;
+    if (loaded && interrupted_guest(context, task, vcpu)) {
+        snapshot->flags = KP_SNAPSHOT_IN_GUEST;
+        read_registers(vcpu, snapshot, &hints, read_sp);
+    } else if (want_exits && read_exit(vcpu, thread, snapshot, is_svm)) {
+        snapshot->flags = KP_SNAPSHOT_HAS_EXIT;
+    } else {
+        return KEEP_SAMPLE;
+    }
+    read_guest(thread->vm, vcpu, snapshot, &hints);
+    snapshot->tid = tid;
+    snapshot->time_ns = sample_time(context);
+    send(snapshot);
+    return KEEP_SAMPLE;
+}
+
+/* Loaded only on arm64. */
+SEC("raw_tp/kvm_exit")
+int note_exit(struct bpf_raw_tracepoint_args *context)
+{
+    __u32 tid = bpf_get_current_pid_tgid();
+    KpSnapshotThread *thread = bpf_map_lookup_elem(&threads, &tid);
+
+    if (thread) {
+        thread->exit_code = KP_ARM64_EXIT_CODE((int)context->args[0], context->args[1]);
+        thread->exit_address = context->args[2];
+    }
+    return 0;
+}
+
+/* The helpers that read memory are offered only to such programs. */
+char LICENSE[] SEC("license") = "Dual MIT/GPL";

@@ -1,0 +1,149 @@
+/* Unwinding by frame pointers, which point at a record of the last one and a return address. */
+#include "symbols/unwind-walk.h"
+
+#include <string.h>
+
+#define WORD_BYTES sizeof(uint64_t)
+#define LONGEST_PROLOGUE_BYTES 64
+/* How far below its caller's record the return address of a function with no frame is sought. */
+#define LONGEST_FRAME_BYTES 1024
+
+#define ARM64_FP_OFFSET (29 * WORD_BYTES)
+#define ARM64_LR_OFFSET (30 * WORD_BYTES)
+#define ARM64_PC_OFFSET (32 * WORD_BYTES)
+/* From Linux 6.13, a word after an empty record says what that stands for. */
+#define ARM64_RECORD_OF_REGISTERS 2
+
+typedef struct {
+    uint64_t address;
+    uint64_t next;
+    uint64_t ip;
+} Record;
+
+static bool read_record(const KpWalk *walk, Record *record)
+{
+    record->address = walk->registers[KP_REGISTER_FP];
+    return kp_walk_read(walk, record->address, &record->next) &&
+           kp_walk_read(walk, record->address + WORD_BYTES, &record->ip);
+}
+
+static KpStep follow(KpWalk *walk, const Record *record)
+{
+    walk->known_registers = 0;
+    kp_walk_set(walk, KP_REGISTER_FP, record->next);
+    return kp_walk_to(walk, record->ip, record->address + WORD_BYTES, false);
+}
+
+static bool has_set_up_frame(const KpWalk *walk)
+{
+    static const uint8_t mov_rsp_to_rbp[] = {0x48, 0x89, 0xe5};
+    uint8_t bytes[LONGEST_PROLOGUE_BYTES];
+    size_t size_bytes = MIN(walk->ip - walk->function.address, sizeof(bytes));
+
+    return kp_guest_code_read(&walk->unwinder->code, walk->function.address, bytes, size_bytes) &&
+           memmem(bytes, size_bytes, mov_rsp_to_rbp, sizeof(mov_rsp_to_rbp));
+}
+
+/* The record is the caller's. The way to that caller must fit the calls on both sides of it. */
+static KpStep leave_frameless_function(KpWalk *walk, const Record *record)
+{
+    KpUnwinder *unwinder = walk->unwinder;
+    bool knows_sp = kp_walk_knows(walk, KP_REGISTER_SP);
+    uint64_t lowest = knows_sp ? walk->registers[KP_REGISTER_SP] : 0;
+
+    for (uint64_t i = 0; i < LONGEST_FRAME_BYTES; i += WORD_BYTES) {
+        uint64_t place = knows_sp ? lowest + i : record->address - WORD_BYTES - i;
+        uint64_t ip;
+        KpSymbol caller;
+
+        if (place == record->address || !kp_walk_read(walk, place, &ip))
+            break;
+        KpLink link = kp_calls_link(unwinder->calls, ip, &walk->function);
+        KpLink needed = knows_sp && i <= WORD_BYTES ? KP_LINK_INDIRECT : KP_LINK_DIRECT;
+        if (link >= needed && kp_guest_code_function(&unwinder->code, ip - 1, &caller) &&
+            kp_calls_link(unwinder->calls, record->ip, &caller) != KP_LINK_IMPOSSIBLE)
+            return kp_walk_to(walk, ip, place, false);
+    }
+    return KP_STEP_LOST;
+}
+
+KpStep kp_step_x86_frame(KpWalk *walk)
+{
+    uint64_t fp = walk->registers[KP_REGISTER_FP];
+    Record record;
+
+    /* Entry code, once it has called something, marks its pt_regs by the lowest bit. */
+    if (kp_walk_in_entry_text(walk) && walk->was_interrupted)
+        return KP_STEP_LOST;
+    if (fp & 1)
+        return kp_walk_in_entry_text(walk) && kp_walk_load_registers(walk, fp - 1)
+                   ? kp_walk_interrupt(walk, fp - 1 + KP_X86_INTERRUPT_FRAME_OFFSET, true)
+                   : KP_STEP_LOST;
+    if (!read_record(walk, &record))
+        return KP_STEP_BROKEN;
+    if (walk->was_interrupted &&
+        (!has_set_up_frame(walk) ||
+         kp_calls_link(walk->unwinder->calls, record.ip, &walk->function) == KP_LINK_IMPOSSIBLE))
+        return leave_frameless_function(walk, &record);
+    return follow(walk, &record);
+}
+
+/* A signature replaces the upper bits, which in a kernel address are all ones. */
+static uint64_t strip_signature(const KpWalk *walk, uint64_t address)
+{
+    /* Kernel text is in the top 48 bits' worth also where the tables translate 52. */
+    unsigned bits = MIN(walk->unwinder->code.kernel->paging.va_bits, 48);
+
+    return address >> 55 & 1 ? address | ~UINT64_C(0) << bits : address;
+}
+
+/* Until a function has saved x30, and in one that never does, only x30 tells its caller. */
+static bool caller_is_in_lr(const KpWalk *walk, uint64_t lr, const Record *record)
+{
+    return walk->was_interrupted && lr != record->ip &&
+           lr - 1 - walk->function.address >= walk->function.size_bytes &&
+           kp_calls_is_return_address(walk->unwinder->calls, lr);
+}
+
+/* An exception's record is in its pt_regs, and until Linux 6.13 repeats the saved x29 and PC. */
+static bool read_exception(const KpWalk *walk, const Record *record, Record *interrupted,
+                           uint64_t *lr)
+{
+    uint64_t pt_regs = record->address - walk->unwinder->frame_record_offset;
+    uint64_t kind = 0;
+
+    interrupted->address = record->address;
+    if (!kp_walk_in_entry_text(walk) ||
+        !kp_walk_read(walk, pt_regs + ARM64_FP_OFFSET, &interrupted->next) ||
+        !kp_walk_read(walk, pt_regs + ARM64_LR_OFFSET, lr) ||
+        !kp_walk_read(walk, pt_regs + ARM64_PC_OFFSET, &interrupted->ip))
+        return false;
+    if (record->next || record->ip)
+        return record->next == interrupted->next && record->ip == interrupted->ip;
+    kp_walk_read(walk, record->address + sizeof(uint64_t[2]), &kind);
+    return kind == ARM64_RECORD_OF_REGISTERS && (int64_t)interrupted->ip < 0;
+}
+
+KpStep kp_step_arm64_frame(KpWalk *walk)
+{
+    uint64_t lr = strip_signature(walk, walk->registers[KP_REGISTER_LR]);
+    Record record;
+    Record interrupted;
+
+    /* On the way in and out of an exception, x29 and x30 are those of what it interrupted. */
+    if (walk->was_interrupted && kp_walk_in_entry_text(walk))
+        return KP_STEP_LOST;
+    if (!read_record(walk, &record))
+        return KP_STEP_BROKEN;
+    record.ip = strip_signature(walk, record.ip);
+    if (caller_is_in_lr(walk, lr, &record))
+        return kp_walk_to(walk, lr, 0, false);
+    if (read_exception(walk, &record, &interrupted, &lr)) {
+        kp_walk_set(walk, KP_REGISTER_FP, interrupted.next);
+        kp_walk_set(walk, KP_REGISTER_LR, lr);
+        return kp_walk_to(walk, interrupted.ip, record.address, true);
+    }
+    if (!record.next && !record.ip)
+        return kp_walk_in_entry_text(walk) ? KP_STEP_ENTRY : KP_STEP_LOST;
+    return follow(walk, &record);
+}

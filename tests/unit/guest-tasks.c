@@ -1,0 +1,91 @@
+#include "src/profile/contexts.h"
+#include "symbols/guest-files.h"
+#include "symbols/guest-layout.h"
+#include "tests/unit/stack-scene.h"
+#include "tests/unit/test.h"
+
+Test(guest_files, are_found_in_both_kinds_of_tree)
+{
+    for (int in_maple_tree = 0; in_maple_tree < 2; in_maple_tree++) {
+        g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, NO_ORC);
+        KpSnapshot snapshot = scene_add_process(scene, in_maple_tree);
+        static const uint64_t with_no_file[] = {0x1000, 0x3fffff, 0x500000, 0x700000};
+        char name[KP_GUEST_FILE_BYTES];
+
+        scene_finish(scene);
+        g_autoptr(KpGuestFiles) files = kp_guest_files_new(&scene->kernel);
+        for (size_t i = 0; i < G_N_ELEMENTS(with_no_file); i++) {
+            snapshot.ip = with_no_file[i];
+            cr_assert_not(kp_guest_files_find(files, &snapshot, name), "address %zu", i);
+        }
+        snapshot.ip = 0x4fffff;
+        cr_assert(kp_guest_files_find(files, &snapshot, name));
+        cr_assert_str_eq(name, "libc.so.6");
+
+        strcpy(snapshot.guest_comm, "sh");
+        cr_assert_not(kp_guest_files_find(files, &snapshot, name), "it has run another program");
+    }
+}
+
+Test(guest_layout, finds_each_cpu_by_its_apic_id)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, NO_ORC);
+    static const uint64_t apic_ids[] = {0, 4, 0xffff};
+    KpGuestLayout layout;
+
+    scene_symbol(scene, "nr_cpu_ids", SCENE_DATA, 'D');
+    scene_symbol(scene, "__per_cpu_offset", SCENE_DATA + 8, 'D');
+    scene_symbol(scene, "x86_cpu_to_apicid", 0x10, 'A');
+    scene_symbol(scene, "pcpu_hot", 0x40, 'A');
+    scene_struct(scene, "pcpu_hot", "current_task preempt_count top_of_stack hardirq_stack_inuse");
+    scene_finish(scene);
+    scene_write(scene, SCENE_DATA, G_N_ELEMENTS(apic_ids), 4);
+    for (uint64_t cpu = 0; cpu < G_N_ELEMENTS(apic_ids); cpu++) {
+        scene_write(scene, SCENE_DATA + 8 + cpu * 8, SCENE_DATA + 0x100 * (cpu + 1), 8);
+        scene_write(scene, SCENE_DATA + 0x100 * (cpu + 1) + 0x10, apic_ids[cpu], 2);
+    }
+
+    kp_guest_layout_read(&layout, &scene->kernel);
+    cr_assert_eq(layout.per_cpu_bases[0], SCENE_DATA + 0x100);
+    cr_assert_eq(layout.per_cpu_bases[1], 0);
+    cr_assert_eq(layout.per_cpu_bases[4], SCENE_DATA + 0x200);
+    cr_assert_eq(layout.per_cpu.top_of_stack, 0x50);
+    cr_assert_eq(layout.per_cpu.irq_stack, KP_NO_OFFSET);
+    cr_assert(kp_guest_layout_has_cpus(&layout));
+    cr_assert_not(kp_guest_layout_has_tasks(&layout));
+}
+
+typedef struct {
+    KpSink sink;
+    unsigned n_contexts;
+    unsigned n_notes;
+} Counter;
+
+static void count_record(KpSink *sink, const KpRecord *record)
+{
+    Counter *counter = (Counter *)sink;
+
+    counter->n_contexts += record->kind_case == KP_RECORD__KIND_CONTEXT;
+    counter->n_notes += record->kind_case == KP_RECORD__KIND_NOTE;
+}
+
+Test(contexts, are_sent_once_and_have_a_limit)
+{
+    Counter counter = {{count_record}};
+    g_autoptr(KpContexts) contexts = kp_contexts_new(&counter.sink);
+    KpContextRecord record = KP_CONTEXT_RECORD__INIT;
+
+    cr_assert_eq(kp_contexts_number(contexts, &record), 0);
+    record.guest_comm = "postgres";
+    cr_assert_eq(kp_contexts_number(contexts, &record), 1);
+    cr_assert_eq(kp_contexts_number(contexts, &record), 1);
+    cr_assert_eq(counter.n_contexts, 1);
+
+    while (counter.n_notes == 0 && record.guest_pid++ < (int32_t)KP_MAX_INDEX)
+        kp_contexts_number(contexts, &record);
+    cr_assert_lt(counter.n_contexts, KP_MAX_INDEX);
+    cr_assert_eq(kp_contexts_number(contexts, &record), 0);
+    cr_assert_eq(counter.n_notes, 1);
+    record.guest_pid = 0;
+    cr_assert_eq(kp_contexts_number(contexts, &record), 1);
+}

@@ -1,0 +1,363 @@
+#include "tests/unit/stack-scene.h"
+#include "tests/unit/test.h"
+
+#define BODY 128 /* Where in a function the samples fall. */
+#define FP scene->snapshot.header.registers[KP_REGISTER_FP]
+#define LR scene->snapshot.header.registers[KP_REGISTER_LR]
+
+/* The callers are these, outermost first, after a "?" unless the stack is complete. */
+#define expect(scene, ip, sp, want) expect_at(scene, ip, sp, want, __LINE__)
+static void expect_at(Scene *scene, uint64_t ip, uint64_t sp, const char *want, int line)
+{
+    KpCallers callers;
+
+    scene_unwind(scene, ip, sp, &callers);
+    g_autoptr(GString) got = g_string_new(callers.is_complete ? "" : "?");
+    for (uint32_t i = callers.n_addresses; i-- > 0;) {
+        KpSymbol function = {.name = "(none)"};
+
+        if (!kp_symtab_lookup(scene->kernel.symbols, callers.addresses[i] - 1, &function))
+            kp_symtab_lookup(scene->loaded.symbols, callers.addresses[i] - 1, &function);
+        g_string_append_printf(got, "%s;", function.name);
+    }
+    cr_expect_str_eq(got->str, want, "line %d, format %d: got %s", line, scene->format, got->str);
+}
+
+#define FOR_EACH_FORMAT(format) for (SceneFormat format = 0; (format) < NO_ORC; (format)++)
+
+/* A system call, through `outer` to `copy`. */
+static void call_copy(Scene *scene, const SceneKernel *k, uint64_t outer, uint64_t gap_bytes)
+{
+    scene_enter(scene, k, gap_bytes);
+    scene_push(scene, scene_call(scene, k->dispatch + 32, 0), outer == k->read ? 32 : 64);
+    scene_push(scene, scene_call(scene, outer + 32, k->copy), 16);
+}
+
+Test(orc, follows_a_system_call_in_each_format)
+{
+    FOR_EACH_FORMAT(format)
+    {
+        g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, format);
+        SceneKernel k = scene_add_kernel(scene);
+
+        scene_finish(scene);
+        call_copy(scene, &k, k.read, 48);
+        expect(scene, k.copy + BODY, scene->sp, "entry_SYSCALL_64;dispatch;read;");
+        expect(scene, k.copy + BODY, 0, "entry_SYSCALL_64;dispatch;read;");
+        expect(scene, k.copy, scene->sp + 8, "entry_SYSCALL_64;dispatch;read;");
+        expect(scene, k.entry + 8, 0x7ffc0000, "");
+    }
+}
+
+/* An interrupt at a function's first byte must not be taken for a return to the one before. */
+Test(orc, crosses_an_interrupt_and_its_stack_in_each_format)
+{
+    const char *chain = "entry_SYSCALL_64;dispatch;read;copy;asm_sysvec;sysvec;";
+
+    FOR_EACH_FORMAT(format)
+    {
+        g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, format);
+        SceneKernel k = scene_add_kernel(scene);
+
+        scene_finish(scene);
+        call_copy(scene, &k, k.read, 0);
+        scene->sp += 8;
+        scene_interrupt(scene, &k, k.copy);
+        expect(scene, k.handler + BODY, scene->sp, chain);
+        expect(scene, k.handler + BODY, 0, chain);
+    }
+}
+
+Test(orc, leaves_a_bare_interrupt_frame)
+{
+    FOR_EACH_FORMAT(format)
+    {
+        g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, format);
+        SceneKernel k = scene_add_kernel(scene);
+
+        scene_finish(scene);
+        call_copy(scene, &k, k.write, 0);
+        uint64_t pt_regs = scene_push_registers(scene, k.copy + BODY, 0);
+        expect(scene, k.interrupt + 8, pt_regs + 120, "entry_SYSCALL_64;dispatch;write;copy;");
+    }
+}
+
+Test(orc, crosses_modules_and_bpf_programs)
+{
+    FOR_EACH_FORMAT(format)
+    {
+        g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, format);
+        SceneKernel k = scene_add_kernel(scene);
+
+        scene_finish(scene);
+        scene_enter(scene, &k, 0);
+        scene_push(scene, scene_call(scene, k.dispatch + 32, 0), 40);
+        scene_push(scene, scene_call(scene, k.module + 32, 0), 8);
+        FP = scene_push(scene, FP, 72);
+        scene_push(scene, scene_call(scene, k.bpf + 64, k.copy), 16);
+        expect(scene, k.copy + BODY, scene->sp, "entry_SYSCALL_64;dispatch;in_module;bpf_prog;");
+        expect(scene, k.bpf + 1, scene->sp, "?");
+    }
+}
+
+Test(orc, follows_a_realigned_stack_and_other_registers)
+{
+    FOR_EACH_FORMAT(format)
+    {
+        g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, format);
+        SceneKernel k = scene_add_kernel(scene);
+        uint64_t aligned = scene_function(scene, "aligned", 0);
+
+        scene_rule(scene, aligned + 16, AS_CALL, BY_DI, 0, 0);
+        scene_rule(scene, aligned + 32, AS_CALL, BY_BP_INDIRECT, -8, 0);
+        scene_finish(scene);
+        uint64_t frame_end = scene_push(scene, scene_call(scene, k.entry + 32, aligned), 64) + 8;
+        scene->snapshot.header.registers[KP_REGISTER_DI] = frame_end;
+        FP = scene_push(scene, frame_end, 32) + 8;
+        expect(scene, aligned + 16, scene->sp, "entry_SYSCALL_64;");
+        expect(scene, aligned + BODY, 0, "entry_SYSCALL_64;");
+    }
+}
+
+Test(orc, is_complete_only_at_an_entry_point)
+{
+    FOR_EACH_FORMAT(format)
+    {
+        g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, format);
+        SceneKernel k = scene_add_kernel(scene);
+        uint64_t fork = scene_function(scene, "ret_from_fork", 0);
+        scene_rule(scene, fork + 8, AS_END, BY_NOTHING, 0, 0);
+        uint64_t thunk = scene_function(scene, "thunk", 0);
+        scene_rule(scene, thunk + 8, AS_END, BY_NOTHING, 0, 0);
+
+        scene_finish(scene);
+        scene_push(scene, scene_call(scene, fork + 32, 0), 16);
+        expect(scene, k.copy + BODY, scene->sp, "ret_from_fork;");
+        expect(scene, thunk + BODY, scene->sp, "?");
+    }
+}
+
+Test(orc, stops_at_what_follows_no_call)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, ORC_6_4);
+    SceneKernel k = scene_add_kernel(scene);
+
+    scene_finish(scene);
+    scene_push(scene, k.write + BODY, 32);
+    scene_push(scene, scene_call(scene, k.read + 32, k.copy), 16);
+    expect(scene, k.copy + BODY, scene->sp, "?read;");
+    expect(scene, SCENE_DATA, scene->sp, "?");
+}
+
+Test(orc, stops_at_a_stack_that_loops)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, ORC_6_4);
+    SceneKernel k = scene_add_kernel(scene);
+
+    scene_finish(scene);
+    uint64_t pt_regs = scene_push_registers(scene, k.interrupt + BODY, 0);
+    scene_store(scene, pt_regs + 152, pt_regs);
+    expect(scene, k.interrupt + BODY, pt_regs, "?asm_sysvec;");
+}
+
+Test(search, gives_nothing_where_two_chains_fit)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, ORC_6_4);
+    SceneKernel k = scene_add_kernel(scene);
+
+    scene_finish(scene);
+    call_copy(scene, &k, k.write, 512);
+    call_copy(scene, &k, k.read, 0);
+    expect(scene, k.copy + BODY, scene->sp, "entry_SYSCALL_64;dispatch;read;");
+    expect(scene, k.copy + BODY, 0, "?");
+}
+
+Test(search, accepts_the_remains_of_the_same_chain)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, ORC_6_4);
+    SceneKernel k = scene_add_kernel(scene);
+
+    scene_finish(scene);
+    call_copy(scene, &k, k.read, 512);
+    call_copy(scene, &k, k.read, 0);
+    expect(scene, k.copy + BODY, 0, "entry_SYSCALL_64;dispatch;read;");
+}
+
+/* ORC alone accepts both, since the frame of `write` still ends at a live return address. */
+Test(search, rules_out_remains_by_the_call_instruction)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, ORC_6_4);
+    SceneKernel k = scene_add_kernel(scene);
+
+    scene_finish(scene);
+    call_copy(scene, &k, k.write, 0);
+    scene_enter(scene, &k, 0);
+    scene_push(scene, scene_call(scene, k.dispatch + 64, k.read), 32);
+    scene_push(scene, scene_call(scene, k.read + 32, k.copy), 16);
+    expect(scene, k.copy + BODY, 0, "entry_SYSCALL_64;dispatch;read;");
+}
+
+Test(search, follows_tail_calls)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, ORC_6_4);
+    SceneKernel k = scene_add_kernel(scene);
+    uint64_t wrapper = scene_function(scene, "wrapper", 0);
+
+    scene_finish(scene);
+    scene_write(scene, wrapper, 0xe9 | (k.copy - wrapper - 5) << 8, 5);
+    scene_enter(scene, &k, 0);
+    scene_push(scene, scene_call(scene, k.dispatch + 32, wrapper), 16);
+    expect(scene, k.copy + BODY, 0, "entry_SYSCALL_64;dispatch;");
+}
+
+/* `dispatch` may have called it too, through the pointer. */
+Test(search, gives_nothing_where_a_pointer_allows_a_shorter_chain)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, ORC_6_4);
+    SceneKernel k = scene_add_kernel(scene);
+
+    scene_finish(scene);
+    scene_write(scene, SCENE_DATA, k.copy, 8);
+    scene_write(scene, SCENE_DATA + 8, k.read, 8);
+    call_copy(scene, &k, k.read, 0);
+    expect(scene, k.copy + BODY, 0, "?");
+    expect(scene, k.read + BODY, 0, "entry_SYSCALL_64;dispatch;");
+}
+
+Test(search, is_never_wrong_on_random_histories)
+{
+    g_autoptr(GRand) random = g_rand_new_with_seed(6);
+    unsigned n_recovered = 0;
+
+    for (unsigned round = 0; round < 200; round++) {
+        g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, round % NO_ORC);
+        SceneKernel k = scene_add_kernel(scene);
+        const uint64_t functions[] = {k.read, k.write, k.copy, k.handler};
+        const uint64_t frame_bytes[] = {32, 64, 16, 24};
+        uint64_t current = 0;
+        KpCallers truth;
+        KpCallers found;
+
+        scene_finish(scene);
+        scene_write(scene, SCENE_DATA, k.read, 8);
+        for (unsigned call = 0; call < 4; call++) {
+            scene_enter(scene, &k, 16 * (uint64_t)g_rand_int_range(random, 0, 3));
+            current = k.dispatch;
+            for (int next = g_rand_int_range(random, 0, 3); next < 4;
+                 next += g_rand_int_range(random, 1, 4)) {
+                uint64_t site = current + 32 + 16 * (uint64_t)next;
+
+                scene_push(scene, scene_call(scene, site, next ? functions[next] : 0),
+                           frame_bytes[next]);
+                current = functions[next];
+            }
+        }
+        scene_unwind(scene, current + BODY, scene->sp, &truth);
+        scene_unwind(scene, current + BODY, 0, &found);
+        cr_assert(truth.is_complete);
+        cr_assert(found.is_complete ? kp_callers_agree(scene->unwinder, &truth, &found)
+                                    : found.n_addresses == 0,
+                  "round %u", round);
+        n_recovered += found.is_complete;
+    }
+    cr_assert_gt(n_recovered, 50);
+}
+
+/* push %rbp; mov %rsp,%rbp */
+static void x86_frame(Scene *scene, uint64_t site, uint64_t callee)
+{
+    scene_write(scene, callee, 0xe5894855, 4);
+    scene_push(scene, scene_call(scene, site, callee), 8);
+    FP = scene_push(scene, FP, 24);
+}
+
+Test(x86_frames, follow_a_system_call_and_an_interrupt)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, NO_ORC);
+    SceneKernel k = scene_add_kernel(scene);
+
+    scene_finish(scene);
+    x86_frame(scene, k.entry + 32, k.dispatch);
+    x86_frame(scene, k.dispatch + 32, k.read);
+    FP = scene_push_registers(scene, k.read + BODY, FP) + 1;
+    x86_frame(scene, k.interrupt + 32, k.sysvec);
+    scene->sp = SCENE_IRQ_TOP;
+    x86_frame(scene, k.sysvec + 32, k.handler);
+    expect(scene, k.handler + BODY, scene->sp, "entry_SYSCALL_64;dispatch;read;asm_sysvec;sysvec;");
+    expect(scene, k.handler + BODY, 0, "entry_SYSCALL_64;dispatch;read;asm_sysvec;sysvec;");
+}
+
+Test(x86_frames, keep_the_caller_of_a_function_without_one)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, NO_ORC);
+    SceneKernel k = scene_add_kernel(scene);
+
+    scene_finish(scene);
+    x86_frame(scene, k.entry + 32, k.dispatch);
+    x86_frame(scene, k.dispatch + 32, k.read);
+    scene_push(scene, scene_call(scene, k.read + 32, k.copy), 8);
+    expect(scene, k.copy + BODY, scene->sp, "entry_SYSCALL_64;dispatch;read;");
+    expect(scene, k.copy + BODY, 0, "entry_SYSCALL_64;dispatch;read;");
+    expect(scene, k.handler + BODY, 0, "?");
+}
+
+static uint64_t sign(uint64_t address)
+{
+    return address ^ UINT64_C(0x5a2b) << 48;
+}
+
+static void arm64_frame(Scene *scene, uint64_t site, uint64_t callee)
+{
+    LR = sign(scene_call(scene, site, callee));
+    scene_push(scene, LR, 8);
+    FP = scene_push(scene, FP, 8);
+}
+
+/* Its record is at byte 304. With `is_typed`, that is empty and followed by its kind. */
+static void arm64_exception(Scene *scene, uint64_t pc, bool is_typed)
+{
+    uint64_t pt_regs = scene->sp -= 336;
+
+    scene_store(scene, pt_regs + 232, FP);
+    scene_store(scene, pt_regs + 240, LR);
+    scene_store(scene, pt_regs + 256, pc ? pc : 0x401000);
+    scene_store(scene, pt_regs + 304, pc && !is_typed ? FP : 0);
+    scene_store(scene, pt_regs + 312, is_typed ? 0 : pc);
+    scene_store(scene, pt_regs + 320, !is_typed ? 0 : pc ? 2 : 1);
+    FP = pt_regs + 304;
+}
+
+Test(arm64_frames, follow_signed_addresses_leaves_and_exceptions)
+{
+    for (int is_typed = 0; is_typed < 2; is_typed++) {
+        g_autoptr(Scene) scene = scene_new(KP_MACHINE_ARM64, NO_ORC);
+        SceneKernel k = scene_add_kernel(scene);
+
+        scene_finish(scene);
+        arm64_exception(scene, 0, is_typed);
+        arm64_frame(scene, k.interrupt + 32, k.dispatch);
+        arm64_frame(scene, k.dispatch + 32, k.read);
+        expect(scene, k.read + BODY, 0, "asm_sysvec;dispatch;");
+
+        LR = scene_call(scene, k.read + 32, 0);
+        expect(scene, k.copy + BODY, 0, "asm_sysvec;dispatch;read;");
+        expect(scene, k.read + BODY, 0, "asm_sysvec;dispatch;");
+
+        arm64_exception(scene, k.copy, is_typed);
+        arm64_frame(scene, k.interrupt + 64, k.sysvec);
+        scene->sp = SCENE_IRQ_TOP;
+        arm64_frame(scene, k.sysvec + 32, k.handler);
+        expect(scene, k.handler + BODY, 0, "asm_sysvec;dispatch;read;copy;asm_sysvec;sysvec;");
+    }
+}
+
+Test(arm64_frames, stop_at_a_record_that_loops)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_ARM64, NO_ORC);
+    SceneKernel k = scene_add_kernel(scene);
+
+    scene_finish(scene);
+    arm64_frame(scene, k.dispatch + 32, k.read);
+    scene_store(scene, FP, FP);
+    expect(scene, k.read + BODY, 0, "?dispatch;");
+}
