@@ -104,6 +104,8 @@ static bool serve(Job *job, GBytes *request)
     uint64_t kind = *(const uint64_t *)bytes;
     g_autoptr(GByteArray) reply = g_byte_array_new();
 
+    /* What the guest's memory held for the last request is of no use to this one. */
+    job->kernel->memory->wait(job->kernel->memory, 0);
     g_byte_array_append(reply, bytes, sizeof(kind));
     if (kind == KP_STACKS_LOAD)
         load(job, reply);
@@ -119,7 +121,8 @@ static bool serve(Job *job, GBytes *request)
 
 void kp_stacks_job(KpGuestMemory *memory)
 {
-    g_autoptr(KpLinux) kernel = kp_linux_find(memory, NULL);
+    g_autofree KpGuestMemory *cached = kp_memory_cache_new(memory);
+    g_autoptr(KpLinux) kernel = kp_linux_find(cached, NULL);
 
     if (!kernel)
         return;

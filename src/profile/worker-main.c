@@ -9,6 +9,7 @@
 #include "kvm/process.h"
 #include "src/profile/kernel-answer.h"
 #include "src/profile/sandbox.h"
+#include "src/profile/stacks-job.h"
 #include "src/profile/worker-protocol.h"
 
 static const struct {
@@ -16,6 +17,7 @@ static const struct {
     void (*run)(KpGuestMemory *memory);
 } jobs[] = {
     {"names", kp_names_job},
+    {"stacks", kp_stacks_job},
 };
 
 static KpGuestRam ram = {.memory_fd = KP_WORKER_MEMORY_FD, .pagemap_fd = KP_WORKER_PAGEMAP_FD};

@@ -255,7 +255,9 @@ static inline void scene_unwind(Scene *scene, uint64_t ip, uint64_t sp, KpCaller
 {
     __typeof__(scene->snapshot) snapshot = scene->snapshot;
 
-    if (!scene->unwinder)
+    if (scene->unwinder)
+        kp_unwinder_reload(scene->unwinder);
+    else
         scene->unwinder = kp_unwinder_new(&scene->kernel, &scene->loaded);
     snapshot.header.ip = ip;
     snapshot.header.registers[KP_REGISTER_SP] = sp;
