@@ -25,7 +25,10 @@ private_apt() {
     if [[ -z $(find "$home" -maxdepth 1 -name status -mtime -1) ]]; then
         {
             echo "deb $signed $(mirror Debian) $suite main"
-            [[ $suite != bookworm ]] || echo "deb $signed $(mirror Debian-Security) $suite-security main"
+            if [[ $suite == bookworm ]]; then
+                echo "deb $signed $(mirror Debian-Security) $suite-security main"
+                echo "deb-src $signed $(mirror Debian) $suite main"
+            fi
         } >"$home/sources.list"
         "${apt[@]}" update --error-on=any >/dev/null
         : >"$home/status"

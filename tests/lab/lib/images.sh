@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# The lab host's root disk, and the initial RAM disks of host and guests.
+# The emulator, the lab host's root disk, and the initial RAM disks of host and guests.
 
 # package_list FILE: the names in it, without comments.
 package_list() {
@@ -20,6 +20,18 @@ build_root_disk() {
     find root -type f -perm /6000 -exec chmod ug-s {} +
     mke2fs -q -t ext4 -O ^has_journal -d root root.img 3G
     rm -rf root
+}
+
+# Prints the directory of the emulator. Debian 12's own, QEMU 7.2, can keep a stale translation
+# of code that another CPU is patching, which hangs the host when a tracepoint is switched.
+emulator() {
+    cached emulator "" build_emulator "$(dpkg --print-architecture)"
+}
+
+build_emulator() {
+    with_dependencies trixie "$1" qemu-system-x86 qemu-system-arm | unpack trixie "$1" .
+    ln -s usr/lib/*-linux-gnu libraries
+    ln -s libraries/ld-linux-*.so.? loader
 }
 
 # tools ARCH: prints the directory of the static programs: busybox, channel and load.

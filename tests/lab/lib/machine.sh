@@ -29,14 +29,15 @@ machine_stop() {
 
 # machine_start ARCH BOOT-DIR ROOT-DIR KERNEL-ARGUMENTS
 machine_start() {
-    local qemu console disk
+    local console disk qemu=("$emulator/loader" --library-path "$emulator/libraries")
     case $1 in
     amd64)
-        qemu=(qemu-system-x86_64 -cpu "EPYC,+svm,+npt,check=off")
+        qemu+=("$emulator/bin/qemu-system-x86_64" -cpu "EPYC,+svm,+npt,check=off")
         console=ttyS0
         ;;
     arm64)
-        qemu=(qemu-system-aarch64 -M "virt,virtualization=on,gic-version=3" -cpu neoverse-n1)
+        qemu+=("$emulator/bin/qemu-system-aarch64" -cpu neoverse-n1
+            -M "virt,virtualization=on,gic-version=3")
         console=ttyAMA0
         ;;
     esac
@@ -51,7 +52,9 @@ machine_start() {
         qemu+=(-drive "if=none,id=disk${#qemu[@]},format=raw,cache=unsafe,file=$disk"
             -device "virtio-blk-pci,drive=disk${#qemu[@]}")
     done
-    TMPDIR=$state "${qemu[@]}" -accel "tcg,thread=multi,tb-size=512" -smp 2 -m 3G \
+    TMPDIR=$state QEMU_MODULE_DIR=$emulator/libraries/qemu "${qemu[@]}" \
+        -L "$emulator/usr/share/qemu" -L "$emulator/usr/share/seabios" \
+        -accel "tcg,thread=multi,tb-size=512" -smp 2 -m 3G \
         -nodefaults -display none -no-reboot -daemonize -pidfile "$state/pid" \
         -D "$state/qemu.log" -d cpu_reset \
         -kernel "$2/vmlinuz" -initrd "$2/initrd" \

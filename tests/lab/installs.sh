@@ -1,0 +1,42 @@
+# shellcheck shell=bash
+# For scripts/check-install, which puts what it built in /out. vm1 reads /dev/urandom.
+
+# names_the_guest_function COMMAND...: the main job, with this command as kvmprof.
+names_the_guest_function() {
+    "$@" record --domain vm1 --guest-only --duration 3 --output /tmp/installed.data
+    "$@" report --input /tmp/installed.data --format json >report.json
+    check report.json '.vms[0] | .name == "vm1" and .symbols[0].symbol == "chacha_permute"'
+}
+
+try_installed_tree() {
+    tar -C / --keep-directory-symlink --no-overwrite-dir -xf "$1"
+    names_the_guest_function /usr/local/bin/kvmprof
+    rm /usr/local/bin/kvmprof
+}
+
+test_dist_tarball() {
+    try_installed_tree /out/tarball.tar
+}
+
+test_git_clone() {
+    [[ -e /out/clone.tar ]] || skip "this tree is not a git checkout"
+    try_installed_tree /out/clone.tar
+}
+
+# The lab's packages are unpacked, so dpkg knows none of them.
+test_debian_package() {
+    dpkg --force-depends --install /out/kvmprof.deb
+    names_the_guest_function /usr/bin/kvmprof
+    dpkg --purge kvmprof
+    [[ ! -e /usr/bin/kvmprof ]]
+}
+
+test_static_build_on_an_empty_root() {
+    local dir
+    mkdir -p /empty/tmp
+    cp /out/kvmprof-static /empty/kvmprof
+    for dir in dev proc run sys; do mount --mkdir --rbind "/$dir" "/empty/$dir"; done
+    names_the_guest_function chroot /empty /kvmprof
+    chroot /empty /kvmprof why vm1 --duration 2 --format json >why.json
+    check why.json '.budget.guest > 0.5'
+}
