@@ -1,6 +1,7 @@
 /*
  * The search for a kernel, with all its parsers. Random bytes hold no kernel, so the input picks a
- * whole one and then damages it: two bytes of choices, then patches of a place, an offset and a byte.
+ * whole one and then damages it: two bytes of choices, then patches of a place, an offset and a
+ * byte.
  */
 #include "src/profile/kernel-answer.h"
 
@@ -10,8 +11,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static const int versions[] = {418, 510, 602, 604, 615, 700};
     static const uint64_t places[][2] = {
-        {KP_AT_BANNER, 64},      {KP_AT_TABLES, 0x4000}, {KP_AT_BTF, 1024},    {KP_AT_JIFFIES, 0x130},
-        {KP_AT_ROOT, 0x8000},    {KP_AT_INFO, 160},      {KP_AT_PROGRAM, 160}, {KP_AT_MODULE, 400},
+        {KP_AT_BANNER, 64},   {KP_AT_TABLES, 0x4000}, {KP_AT_BTF, 1024},    {KP_AT_JIFFIES, 0x130},
+        {KP_AT_ROOT, 0x8000}, {KP_AT_INFO, 160},      {KP_AT_PROGRAM, 160}, {KP_AT_MODULE, 400},
     };
 
     if (size < 2)

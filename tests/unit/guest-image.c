@@ -412,6 +412,7 @@ void kp_image_load_module(KpTestRam *ram, const KpImageSpec *spec, const char *n
     sprintf(module->strings + 1, "%s_open", name);
     sprintf(module->strings + 128, "%s_close", name);
 
-    Link *next = head->next == head_gva ? head : (Link *)(image + KP_AT_INFO + (head->next - HEAP_GVA));
+    Link *next =
+        head->next == head_gva ? head : (Link *)(image + KP_AT_INFO + (head->next - HEAP_GVA));
     next->previous = head->next = gva + offsetof(Module, list);
 }

@@ -59,4 +59,5 @@ void kp_test_ram_put(KpTestRam *ram, uint64_t gpa, uint64_t word);
 void kp_image_write(KpTestRam *ram, const KpImageSpec *spec);
 uint64_t kp_image_text(const KpImageSpec *spec);
 /* Loads it into its own `place`, from 0. It has NAME_open, which is exported, and NAME_close. */
-void kp_image_load_module(KpTestRam *ram, const KpImageSpec *spec, const char *name, unsigned place);
+void kp_image_load_module(KpTestRam *ram, const KpImageSpec *spec, const char *name,
+                          unsigned place);

@@ -24,7 +24,8 @@ static const KpImageSpec second = {700, .gpa = 32 * KP_MIB, .kaslr_offset = 0x20
 static void be_a_vmm(void)
 {
     size_t guard_bytes = (size_t)getpagesize();
-    char *room = mmap(NULL, RAM_BYTES + 2 * guard_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *room =
+        mmap(NULL, RAM_BYTES + 2 * guard_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     sigset_t start;
 
     sigemptyset(&start);
@@ -173,7 +174,8 @@ Test(guest_kernels, an_encrypted_guest_is_not_read)
 
 Test(guest_kernels, a_worker_that_ends_without_an_answer_is_an_error)
 {
-    g_autoptr(KpGuestRam) guest = kp_guest_ram_open(kp_vms_list(vms)->pdata[0], KP_READ_NAMES, NULL);
+    g_autoptr(KpGuestRam) guest =
+        kp_guest_ram_open(kp_vms_list(vms)->pdata[0], KP_READ_NAMES, NULL);
     g_autoptr(KpWorker) worker = kp_worker_start(guest, "nothing", 10, NULL);
     g_autoptr(GError) error = NULL;
 

@@ -77,7 +77,7 @@ static void assert_reads_whole(const KpImageSpec *spec)
     cr_assert_eq(kp_symtab_count(answer->code.symbols), 5);
 }
 
-Test(linux, reads_every_layout_with_and_without_help)
+Test(kernel_search, reads_every_layout_with_and_without_help)
 {
     static const int versions[] = {418, 510, 602, 604, 615, 700};
 
@@ -87,7 +87,7 @@ Test(linux, reads_every_layout_with_and_without_help)
                                           .kaslr_offset = 0x2600000});
 }
 
-Test(linux, walks_every_shape_of_page_table)
+Test(kernel_search, walks_every_shape_of_page_table)
 {
     static const unsigned arm64[][2] = {{12, 39}, {12, 52}, {14, 47}, {14, 48},
                                         {14, 52}, {16, 42}, {16, 48}, {16, 52}};
@@ -99,13 +99,13 @@ Test(linux, walks_every_shape_of_page_table)
             &(KpImageSpec){604, KP_MACHINE_ARM64, arm64[i][0], arm64[i][1], .gpa = FIRST});
 }
 
-Test(linux, finds_an_arm64_image_that_efi_put_off_a_boundary)
+Test(kernel_search, finds_an_arm64_image_that_efi_put_off_a_boundary)
 {
     assert_reads_whole(
         &(KpImageSpec){604, KP_MACHINE_ARM64, .no_vmcoreinfo = true, .gpa = FIRST - 0x10000});
 }
 
-Test(linux, follows_vmcoreinfo_to_an_image_that_the_probes_miss)
+Test(kernel_search, follows_vmcoreinfo_to_an_image_that_the_probes_miss)
 {
     g_autoptr(KpTestRam) ram = ram_with(&usual);
 
@@ -113,7 +113,7 @@ Test(linux, follows_vmcoreinfo_to_an_image_that_the_probes_miss)
     assert_finds(ram, &usual);
 }
 
-Test(linux, reads_a_page_for_each_two_megabytes_of_a_large_guest)
+Test(kernel_search, reads_a_page_for_each_two_megabytes_of_a_large_guest)
 {
     KpImageSpec spec = {604, .gpa = 4000 * KP_MIB};
     g_autoptr(KpTestRam) ram = kp_test_ram_new(spec.machine, 4096 * KP_MIB, -1);
@@ -123,7 +123,7 @@ Test(linux, reads_a_page_for_each_two_megabytes_of_a_large_guest)
     cr_assert_lt(ram->n_read_bytes, 16 * KP_MIB);
 }
 
-Test(linux, has_only_the_kernels_own_names_without_btf)
+Test(kernel_search, has_only_the_kernels_own_names_without_btf)
 {
     KpImageSpec spec = {418, .no_btf = true, .gpa = FIRST};
     g_autoptr(KpTestRam) ram = ram_with(&spec);
@@ -134,14 +134,14 @@ Test(linux, has_only_the_kernels_own_names_without_btf)
     cr_assert_eq(kp_symtab_count(answer->code.symbols), 0);
 }
 
-Test(linux, says_why_memory_without_linux_has_no_names)
+Test(kernel_search, says_why_memory_without_linux_has_no_names)
 {
     g_autoptr(KpTestRam) ram = kp_test_ram_new(KP_MACHINE_X86_64, RAM_BYTES, -1);
 
     assert_refused(ram, KP_ERROR_NOT_FOUND, "Windows, BSD and firmware");
 }
 
-Test(linux, takes_the_kernel_whose_clock_moves_after_a_reset)
+Test(kernel_search, takes_the_kernel_whose_clock_moves_after_a_reset)
 {
     for (int i = 0; i < 4; i++) {
         KpImageSpec specs[] = {usual, later};
@@ -155,7 +155,7 @@ Test(linux, takes_the_kernel_whose_clock_moves_after_a_reset)
     }
 }
 
-Test(linux, passes_over_a_kernel_that_shut_down)
+Test(kernel_search, passes_over_a_kernel_that_shut_down)
 {
     g_autoptr(KpTestRam) ram = ram_with(&usual);
 
@@ -165,7 +165,7 @@ Test(linux, passes_over_a_kernel_that_shut_down)
     assert_finds(ram, &later);
 }
 
-Test(linux, takes_the_kdump_kernel_and_not_the_one_that_crashed)
+Test(kernel_search, takes_the_kdump_kernel_and_not_the_one_that_crashed)
 {
     g_autoptr(KpTestRam) ram = ram_with(&usual);
 
@@ -174,7 +174,7 @@ Test(linux, takes_the_kdump_kernel_and_not_the_one_that_crashed)
     assert_finds(ram, &later);
 }
 
-Test(linux, passes_over_a_nested_guest_or_a_cached_copy_even_if_it_runs)
+Test(kernel_search, passes_over_a_nested_guest_or_a_cached_copy_even_if_it_runs)
 {
     g_autoptr(KpTestRam) inner = ram_with(&(KpImageSpec){700, .gpa = 2 * KP_MIB});
     g_autoptr(KpTestRam) ram = kp_test_ram_new(KP_MACHINE_X86_64, RAM_BYTES, -1);
@@ -186,7 +186,7 @@ Test(linux, passes_over_a_nested_guest_or_a_cached_copy_even_if_it_runs)
     assert_finds(ram, &usual);
 }
 
-Test(linux, gives_no_names_if_a_known_address_disagrees)
+Test(kernel_search, gives_no_names_if_a_known_address_disagrees)
 {
     static const uint64_t spoiled[] = {KP_AT_BANNER, KP_AT_INFO + 36, KP_AT_ROOT + 511 * 8};
 
@@ -198,7 +198,7 @@ Test(linux, gives_no_names_if_a_known_address_disagrees)
     }
 }
 
-Test(linux, gives_no_names_from_truncated_or_oversized_tables)
+Test(kernel_search, gives_no_names_from_truncated_or_oversized_tables)
 {
     static const uint32_t counts[] = {0, 1, 700, 768, 1U << 20, UINT32_MAX};
 
@@ -216,7 +216,7 @@ Test(linux, gives_no_names_from_truncated_or_oversized_tables)
     }
 }
 
-Test(linux, gives_no_names_that_hold_control_characters)
+Test(kernel_search, gives_no_names_that_hold_control_characters)
 {
     g_autoptr(KpTestRam) ram = ram_with(&usual);
 
@@ -224,7 +224,7 @@ Test(linux, gives_no_names_that_hold_control_characters)
     assert_refused(ram, KP_ERROR_NOT_FOUND, "no 64-bit Linux kernel");
 }
 
-Test(linux, stops_in_memory_that_is_full_of_decoys)
+Test(kernel_search, stops_in_memory_that_is_full_of_decoys)
 {
     g_autoptr(KpTestRam) ram = ram_with(&usual);
 
@@ -233,7 +233,7 @@ Test(linux, stops_in_memory_that_is_full_of_decoys)
     assert_refused(ram, KP_ERROR_NOT_FOUND, "too much");
 }
 
-Test(linux, gives_no_module_names_from_a_looping_list_or_an_oversized_table)
+Test(kernel_search, gives_no_module_names_from_a_looping_list_or_an_oversized_table)
 {
     enum {
         NEXT = 8,
@@ -252,7 +252,7 @@ Test(linux, gives_no_module_names_from_a_looping_list_or_an_oversized_table)
     }
 }
 
-Test(linux, shares_one_table_only_between_equal_kernels)
+Test(kernel_search, shares_one_table_only_between_equal_kernels)
 {
     KpImageSpec moved = {604, .gpa = SECOND, .kaslr_offset = 0x400000};
     g_autoptr(KpTestRam) first_ram = ram_with(&usual);
@@ -271,7 +271,7 @@ Test(linux, shares_one_table_only_between_equal_kernels)
     assert_named(impostor->symbols, kp_image_text(&moved) + 64, 't', "junction_1", NULL);
 }
 
-Test(linux, refuses_an_answer_that_is_cut_short)
+Test(kernel_search, refuses_an_answer_that_is_cut_short)
 {
     g_autoptr(KpTestRam) ram = ram_with(&usual);
     g_autoptr(GBytes) whole = kp_kernel_answer_make(&ram->memory, NULL);

@@ -6,7 +6,8 @@
 
 #define MIB (UINT64_C(1) << 20)
 
-/* Mappings as "SIZE_MIB[:PATH]", in the order made: the first ends at 1 TiB, each next lies below. */
+/* Mappings as "SIZE_MIB[:PATH]", in the order made: the first ends at 1 TiB, each next lies below.
+ */
 static char *maps_of(const char *mappings)
 {
     g_auto(GStrv) words = g_strsplit(mappings, " ", -1);
@@ -16,10 +17,10 @@ static char *maps_of(const char *mappings)
     for (char **word = words; *word; word++) {
         char *path = NULL;
         uint64_t start = end - g_ascii_strtoull(*word, &path, 10) * MIB;
-        g_autofree char *line = g_strdup_printf(
-            "%" PRIx64 "-%" PRIx64 " rw-p 00000000 00:00 0      %s\n%" PRIx64 "-%" PRIx64
-            " ---p 00000000 00:00 0 \n",
-            start, end, path + (*path == ':'), end, end + 4096);
+        g_autofree char *line =
+            g_strdup_printf("%" PRIx64 "-%" PRIx64 " rw-p 00000000 00:00 0      %s\n%" PRIx64
+                            "-%" PRIx64 " ---p 00000000 00:00 0 \n",
+                            start, end, path + (*path == ':'), end, end + 4096);
 
         g_string_prepend(maps, line);
         end = start - 2 * MIB;
@@ -48,14 +49,16 @@ Test(ram_map, follows_the_command_line)
         {X86 "-m 3583", "3583", "0+3583@3583"},
         {X86 "-m 3.5G -machine pc-i440fx-7.2,usb=off", "3584", "0+3072@3584 4096+512@512"},
         {X86 "-m 2815 -M q35", "2815", "0+2815@2815"},
-        {X86 "-m size=4194304k -machine type=pc-q35-7.2+pve0", "4096", "0+2048@4096 4096+2048@2048"},
+        {X86 "-m size=4194304k -machine type=pc-q35-7.2+pve0", "4096",
+         "0+2048@4096 4096+2048@2048"},
         {X86 "-m 2g -M q35,max-ram-below-4g=1G", "2048", "0+1024@2048 4096+1024@1024"},
         {X86 "-m 4096 -M microvm", "4096", "0+3072@4096 4096+1024@1024"},
         {"qemu-system-aarch64 -M virt -m 8G", "64 8192", "1024+8192@8258"},
         {X86 "-m 512 -machine q35,memory-backend=pc.ram -object "
              "{\"qom-type\":\"memory-backend-memfd\",\"id\":\"pc.ram\",\"size\":536870912}",
          "512:/memfd:memory-backend-memfd 512", "0+512@512"},
-        {X86 "-m 1G -mem-path /dev/hugepages", "1024:/dev/hugepages/qemu_back_mem.x", "0+1024@1024"},
+        {X86 "-m 1G -mem-path /dev/hugepages", "1024:/dev/hugepages/qemu_back_mem.x",
+         "0+1024@1024"},
         {X86 "-m 6G -M q35 " NODE("a", "3G") NODE("b", "3G") "-numa node,nodeid=1,memdev=a "
                                                              "-numa node,nodeid=0,memdev=b",
          "3072 3072", "0+2048@6146 4096+1024@4098 5120+3072@3072"},
@@ -89,7 +92,8 @@ Test(ram_map, never_takes_a_device_for_ram)
         g_autoptr(GError) error = NULL;
         KpRamMap map;
 
-        cr_assert_not(kp_ram_map_infer(&map, (char *[]){i ? "kvm" : "firecracker", NULL}, maps, &error));
+        cr_assert_not(
+            kp_ram_map_infer(&map, (char *[]){i ? "kvm" : "firecracker", NULL}, maps, &error));
         kp_assert_error(error, KP_ERROR_NOT_FOUND, "looks like the guest's RAM");
     }
 }
@@ -111,10 +115,8 @@ Test(ram_map, keeps_the_slots_of_kvm_that_are_ram)
     g_autofree char *maps = maps_of("1024 16 4096:anon_inode:[vfio-device]");
     uint64_t top = MIB << 20;
     const KpRamSlot slots[] = {
-        {{8192 * MIB}, 4096 * MIB, top - 5140 * MIB},
-        {{4096 * MIB}, 512 * MIB, top - 512 * MIB},
-        {{MIB}, 511 * MIB, top - 1023 * MIB},
-        {{0}, MIB, top - 1024 * MIB},
+        {{8192 * MIB}, 4096 * MIB, top - 5140 * MIB}, {{4096 * MIB}, 512 * MIB, top - 512 * MIB},
+        {{MIB}, 511 * MIB, top - 1023 * MIB},         {{0}, MIB, top - 1024 * MIB},
         {{4000 * MIB}, 16 * MIB, top - 1042 * MIB},
     };
     KpRamMap map = {0};

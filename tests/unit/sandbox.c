@@ -21,7 +21,8 @@ static uint8_t *pages;
 static KpGuestRam own_ram(int sharing)
 {
     page_bytes = (size_t)getpagesize();
-    pages = mmap(NULL, N_PAGES * page_bytes, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
+    pages =
+        mmap(NULL, N_PAGES * page_bytes, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
     madvise(pages, N_PAGES * page_bytes, MADV_NOHUGEPAGE);
     return (KpGuestRam){
         .map = {.n_slots = 1,
