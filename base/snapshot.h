@@ -7,7 +7,7 @@
 #define KP_GUEST_STACK_BYTES 16384
 #define KP_SNAPSHOT_STACK_BYTES 24576
 #define KP_GUEST_COMM_BYTES 16
-/* KVM's vCPU ids, which on x86 are APIC ids, stay below this. */
+/* An x86 vCPU's id is its APIC id. */
 #define KP_MAX_VCPU_ID 1024
 /* An offset that the guest's kernel does not have or does not tell. */
 #define KP_NO_OFFSET (~0ULL)
@@ -34,7 +34,7 @@ typedef struct {
         __u64 group_leader;
         __u64 comm;
     } task;
-    __u64 per_cpu_bases[KP_MAX_VCPU_ID]; /* By vCPU id; 0 if unknown. */
+    __u64 per_cpu_bases[KP_MAX_VCPU_ID]; /* On x86, by vCPU id; 0 if unknown. */
 } KpGuestLayout;
 
 /* The registers that unwinding can need, beside the instruction pointer. */

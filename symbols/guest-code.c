@@ -2,13 +2,12 @@
 
 #include <string.h>
 
-#define PAGE_BYTES 4096
 #define MAX_PAGES 2048
 
 typedef struct {
     uint64_t address; /* First, as its key. */
     bool is_readable;
-    uint8_t bytes[PAGE_BYTES];
+    uint8_t bytes[KP_PAGE_BYTES];
 } Page;
 
 void kp_guest_code_init(KpGuestCode *code, const KpLinux *kernel, const KpLoadedCode *loaded)
@@ -33,7 +32,7 @@ static const Page *get_page(KpGuestCode *code, uint64_t address)
     page = g_new(Page, 1);
     page->address = address;
     page->is_readable =
-        kp_linux_read(code->kernel, (KpGuestVirt){address}, page->bytes, PAGE_BYTES);
+        kp_linux_read(code->kernel, (KpGuestVirt){address}, page->bytes, KP_PAGE_BYTES);
     g_hash_table_add(code->pages, page);
     return page;
 }
@@ -41,8 +40,8 @@ static const Page *get_page(KpGuestCode *code, uint64_t address)
 bool kp_guest_code_read(KpGuestCode *code, uint64_t address, void *buffer, size_t size_bytes)
 {
     for (size_t done = 0; done < size_bytes;) {
-        size_t offset = (address + done) % PAGE_BYTES;
-        size_t part = MIN(size_bytes - done, PAGE_BYTES - offset);
+        size_t offset = (address + done) % KP_PAGE_BYTES;
+        size_t part = MIN(size_bytes - done, KP_PAGE_BYTES - offset);
         const Page *page = get_page(code, address + done - offset);
 
         if (!page->is_readable)

@@ -1,6 +1,7 @@
 #include "symbols/guest-layout.h"
 
 #define MAX_CPUS 8192
+#define ENTRY_INSTRUCTIONS 96
 #define X86_ADDRESS_MASK UINT64_C(0x000ffffffffff000)
 #define ARM64_ADDRESS_MASK UINT64_C(0x0000fffffffff000)
 /* Where the processor's task state segment keeps sp1, which was the top of the task's stack. */
@@ -61,25 +62,10 @@ static bool read_at(const KpLinux *kernel, uint64_t base, uint64_t offset, void 
     return base != KP_NO_OFFSET && kp_linux_read(kernel, (KpGuestVirt){base + offset}, value, size);
 }
 
-/* The guest numbers its CPUs itself. KVM's id is the APIC id, or is spread over arm64's MPIDR. */
-static uint64_t vcpu_id(const KpLinux *kernel, uint64_t hardware_ids, uint32_t cpu, uint64_t base)
+/* The guest numbers its CPUs itself, and KVM by their APIC ids. */
+static void read_x86_cpus(KpGuestLayout *layout, const KpLinux *kernel)
 {
-    uint64_t mpidr;
-    uint16_t apic_id;
-
-    if (kernel->memory->machine == KP_MACHINE_X86_64)
-        return read_at(kernel, hardware_ids, base, &apic_id, sizeof(apic_id)) ? apic_id
-                                                                              : UINT64_MAX;
-    if (!read_at(kernel, hardware_ids, cpu * sizeof(mpidr), &mpidr, sizeof(mpidr)) ||
-        (mpidr & ~UINT64_C(0xff0f)))
-        return UINT64_MAX;
-    return (mpidr & 0xf) | mpidr >> 8 << 4;
-}
-
-static void read_cpus(KpGuestLayout *layout, const KpLinux *kernel)
-{
-    bool is_x86 = kernel->memory->machine == KP_MACHINE_X86_64;
-    uint64_t hardware_ids = symbol(kernel, is_x86 ? "x86_cpu_to_apicid" : "__cpu_logical_map");
+    uint64_t apic_ids = symbol(kernel, "x86_cpu_to_apicid");
     uint64_t bases = symbol(kernel, "__per_cpu_offset");
     uint32_t n_cpus = 0;
 
@@ -87,13 +73,36 @@ static void read_cpus(KpGuestLayout *layout, const KpLinux *kernel)
         return;
     for (uint32_t cpu = 0; cpu < MIN(n_cpus, MAX_CPUS); cpu++) {
         uint64_t base;
+        uint16_t id;
 
-        if (!read_at(kernel, bases, cpu * sizeof(base), &base, sizeof(base)))
-            return;
-        uint64_t id = vcpu_id(kernel, hardware_ids, cpu, base);
-        if (id < KP_MAX_VCPU_ID && !layout->per_cpu_bases[id])
+        if (read_at(kernel, bases, cpu * sizeof(base), &base, sizeof(base)) &&
+            read_at(kernel, apic_ids, base, &id, sizeof(id)) && id < KP_MAX_VCPU_ID &&
+            !layout->per_cpu_bases[id])
             layout->per_cpu_bases[id] = base;
     }
+}
+
+/*
+ * arm64 kernels often name no variables. But the first thing that one does on entry from user mode
+ * is to load the task into x28: adrp x28, PAGE; add x28, x28, OFFSET; and the CPU's base on top.
+ */
+static uint64_t find_arm64_entry_task(const KpLinux *kernel)
+{
+    uint64_t entry = symbol(kernel, "el0t_64_sync");
+    uint32_t code[ENTRY_INSTRUCTIONS];
+
+    if (entry == KP_NO_OFFSET)
+        entry = symbol(kernel, "el0_sync");
+    if (!read_at(kernel, entry, 0, code, sizeof(code)))
+        return KP_NO_OFFSET;
+    for (size_t i = 0; i + 1 < ENTRY_INSTRUCTIONS; i++) {
+        if ((code[i] & 0x9f00001f) != 0x9000001c || (code[i + 1] & 0xffc003ff) != 0x9100039c)
+            continue;
+        uint64_t pages = (code[i] >> 5 & 0x7ffff) << 2 | (code[i] >> 29 & 3);
+        uint64_t page = (entry + i * sizeof(*code)) / KP_PAGE_BYTES + (pages ^ 1 << 20) - (1 << 20);
+        return page * KP_PAGE_BYTES + (code[i + 1] >> 10 & 0xfff);
+    }
+    return KP_NO_OFFSET;
 }
 
 void kp_guest_layout_read(KpGuestLayout *layout, const KpLinux *kernel)
@@ -113,19 +122,17 @@ void kp_guest_layout_read(KpGuestLayout *layout, const KpLinux *kernel)
         .task.group_leader = member(kernel, "task_struct.group_leader"),
         .task.comm = member(kernel, "task_struct.comm"),
     };
-    if (is_x86)
+    if (is_x86) {
         read_x86_variables(layout, kernel);
-    else
-        layout->per_cpu.current_task = symbol(kernel, "__entry_task");
-    read_cpus(layout, kernel);
+        read_x86_cpus(layout, kernel);
+    } else {
+        layout->per_cpu.current_task = find_arm64_entry_task(kernel);
+    }
 }
 
 bool kp_guest_layout_has_cpus(const KpGuestLayout *layout)
 {
-    for (size_t id = 0; id < KP_MAX_VCPU_ID; id++)
-        if (layout->per_cpu_bases[id])
-            return layout->per_cpu.current_task != KP_NO_OFFSET;
-    return false;
+    return layout->per_cpu.current_task != KP_NO_OFFSET;
 }
 
 bool kp_guest_layout_has_tasks(const KpGuestLayout *layout)

@@ -8,7 +8,8 @@
 struct KpUnwinder {
     KpGuestCode code;
     KpCalls *calls;
-    KpOrc *orc; /* NULL where frame pointers are used. */
+    KpOrc *orc;
+    bool has_frame_pointers;
     uint64_t entry_text_start;
     uint64_t entry_text_end;
     uint32_t frame_record_offset; /* In arm64's struct pt_regs. */

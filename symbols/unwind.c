@@ -13,11 +13,14 @@
 KpUnwinder *kp_unwinder_new(const KpLinux *kernel, const KpLoadedCode *loaded)
 {
     KpUnwinder *unwinder = g_new0(KpUnwinder, 1);
-    KpMember record = {USUAL_FRAME_RECORD_OFFSET};
+    KpMember record;
+    uint64_t unused;
 
     kp_guest_code_init(&unwinder->code, kernel, loaded);
     unwinder->calls = kp_calls_new(&unwinder->code);
     unwinder->orc = kp_orc_new(&unwinder->code);
+    /* A kernel that uses ORC has this function, even if its tables cannot be found or read. */
+    unwinder->has_frame_pointers = !kp_symtab_find(kernel->symbols, "unwind_module_init", &unused);
     if (kp_symtab_find(kernel->symbols, "__entry_text_start", &unwinder->entry_text_start))
         kp_symtab_find(kernel->symbols, "__entry_text_end", &unwinder->entry_text_end);
     unwinder->frame_record_offset = kp_btf_member(kernel->btf, "pt_regs.stackframe", &record)
@@ -176,7 +179,9 @@ static KpStep step(KpWalk *walk)
 {
     if (walk->unwinder->code.kernel->memory->machine == KP_MACHINE_ARM64)
         return kp_step_arm64_frame(walk);
-    return walk->unwinder->orc ? kp_step_orc(walk) : kp_step_x86_frame(walk);
+    if (walk->unwinder->orc)
+        return kp_step_orc(walk);
+    return walk->unwinder->has_frame_pointers ? kp_step_x86_frame(walk) : KP_STEP_LOST;
 }
 
 KpStep kp_walk_finish(KpWalk *walk)

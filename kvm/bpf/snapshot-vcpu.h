@@ -42,10 +42,10 @@ struct kvm_vcpu {
         struct kvm_cpu_context {
             struct user_pt_regs {
                 __u64 regs[31];
-                __u64 sp;
                 __u64 pc;
                 __u64 pstate;
             } regs;
+            __u64 sys_regs[1];
         } ctxt;
 #endif
     } arch;
@@ -92,12 +92,6 @@ struct bpf_perf_event_data_kern {
 };
 
 #pragma clang attribute pop
-
-/* What a sample needs to know of a vCPU beyond its snapshot. */
-typedef struct {
-    bool in_user_mode;
-    __u64 task; /* If a register tells. */
-} VcpuHints;
 
 #ifdef __TARGET_ARCH_x86
 
@@ -174,7 +168,7 @@ static __always_inline __u64 saved_ip(struct kvm_vcpu *vcpu)
  * NMI before they clear that mark.
  */
 static __always_inline void read_registers(struct kvm_vcpu *vcpu, KpSnapshot *snapshot,
-                                           VcpuHints *hints, bool with_sp)
+                                           bool with_sp)
 {
     __u64 general[N_GENERAL_REGISTERS];
 
@@ -190,7 +184,14 @@ static __always_inline void read_registers(struct kvm_vcpu *vcpu, KpSnapshot *sn
         snapshot->registers[KP_REGISTER_SP] = general[SP];
         snapshot->flags |= KP_SNAPSHOT_HAS_SP;
     }
-    hints->in_user_mode = (__s64)snapshot->ip > 0;
+}
+
+static __always_inline __u64 per_cpu_base(struct kvm_vcpu *vcpu, const KpGuestLayout *layout)
+{
+    __u64 id = (__u32)BPF_CORE_READ(vcpu, vcpu_id);
+
+    barrier_var(id);
+    return id < KP_MAX_VCPU_ID ? layout->per_cpu_bases[id] : 0;
 }
 
 static __always_inline bool read_svm_exit(struct kvm_vcpu *vcpu, KpSnapshot *snapshot)
@@ -237,8 +238,11 @@ static __always_inline bool read_exit(struct kvm_vcpu *vcpu, const KpSnapshotThr
 
 /* The attribute's bit fields follow `read_format`. */
 #define EXCLUDE_HOST (1ULL << 19)
-#define PSTATE_MODE 0xf
 #define PSTATE_EL2 0x8
+
+enum vcpu_sysreg {
+    TPIDR_EL1,
+};
 
 static __always_inline bool runs_nested_guest(struct kvm_vcpu *vcpu)
 {
@@ -258,14 +262,22 @@ static __always_inline bool interrupted_guest(struct bpf_perf_event_data_kern *c
 
 /* With VHE, the saved SP_EL1 is stale. */
 static __always_inline void read_registers(struct kvm_vcpu *vcpu, KpSnapshot *snapshot,
-                                           VcpuHints *hints, bool with_sp)
+                                           bool with_sp)
 {
     snapshot->ip = BPF_CORE_READ(vcpu, arch.ctxt.regs.pc);
     snapshot->registers[KP_REGISTER_FP] = BPF_CORE_READ(vcpu, arch.ctxt.regs.regs[29]);
     snapshot->registers[KP_REGISTER_LR] = BPF_CORE_READ(vcpu, arch.ctxt.regs.regs[30]);
-    hints->in_user_mode = !(BPF_CORE_READ(vcpu, arch.ctxt.regs.pstate) & PSTATE_MODE);
-    if (!hints->in_user_mode)
-        hints->task = BPF_CORE_READ(vcpu, arch.ctxt.regs.sp);
+}
+
+/* The saved TPIDR_EL1 is stale too, but a guest sets it only when the CPU starts. */
+static __always_inline __u64 per_cpu_base(struct kvm_vcpu *vcpu, const KpGuestLayout *layout)
+{
+    __u64 offset = bpf_core_field_offset(vcpu->arch.ctxt.sys_regs) +
+                   bpf_core_enum_value(enum vcpu_sysreg, TPIDR_EL1) * sizeof(__u64);
+    __u64 base = 0;
+
+    bpf_probe_read_kernel(&base, sizeof(base), (void *)vcpu + offset);
+    return base;
 }
 
 /* The saved syndrome is the last trap's, also after an interrupt, so a tracepoint keeps track. */

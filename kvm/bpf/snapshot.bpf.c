@@ -270,21 +270,19 @@ static __always_inline void read_process(const Cpu *cpu, KpSnapshot *snapshot)
         snapshot->flags |= KP_SNAPSHOT_HAS_TASK;
 }
 
-static __always_inline void read_guest(__u32 vm, struct kvm_vcpu *vcpu, KpSnapshot *snapshot,
-                                       const VcpuHints *hints)
+static __always_inline void read_guest(__u32 vm, struct kvm_vcpu *vcpu, KpSnapshot *snapshot)
 {
     const KpSnapshotGuest *guest = bpf_map_lookup_elem(&guests, &vm);
-    __u64 id = (__u32)BPF_CORE_READ(vcpu, vcpu_id);
 
     if (!guest)
         return;
-    barrier_var(id);
-    Cpu cpu = {vm, &guest->layout, id < KP_MAX_VCPU_ID ? guest->layout.per_cpu_bases[id] : 0};
+    Cpu cpu = {vm, &guest->layout, per_cpu_base(vcpu, &guest->layout)};
 
-    snapshot->task = READ_PER_CPU(&cpu, current_task) ?: hints->task;
+    snapshot->task = READ_PER_CPU(&cpu, current_task);
     if (want_tasks)
         read_process(&cpu, snapshot);
-    if (want_stacks && snapshot->flags & KP_SNAPSHOT_IN_GUEST && !hints->in_user_mode)
+    /* An unknown address may be the kernel's. */
+    if (want_stacks && snapshot->flags & KP_SNAPSHOT_IN_GUEST && (__s64)snapshot->ip <= 0)
         copy_stacks(&cpu, snapshot);
 }
 
@@ -340,18 +338,17 @@ int take_snapshot(struct bpf_perf_event_data_kern *context)
         return KEEP_SAMPLE;
 
     KpSnapshot *snapshot = &scratch->snapshot;
-    VcpuHints hints = {};
     __builtin_memset(snapshot, 0, sizeof(*snapshot));
     scratch->last_page = 0;
     if (loaded && interrupted_guest(context, task, vcpu)) {
         snapshot->flags = KP_SNAPSHOT_IN_GUEST;
-        read_registers(vcpu, snapshot, &hints, read_sp);
+        read_registers(vcpu, snapshot, read_sp);
     } else if (want_exits && read_exit(vcpu, thread, snapshot, is_svm)) {
         snapshot->flags = KP_SNAPSHOT_HAS_EXIT;
     } else {
         return KEEP_SAMPLE;
     }
-    read_guest(thread->vm, vcpu, snapshot, &hints);
+    read_guest(thread->vm, vcpu, snapshot);
     snapshot->tid = tid;
     snapshot->time_ns = sample_time(context);
     send(snapshot);

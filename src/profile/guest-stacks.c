@@ -32,6 +32,11 @@ typedef struct {
     KpStacksWorker *worker;
 } Guest;
 
+typedef struct {
+    uint32_t vm;
+    char *text;
+} Note;
+
 struct KpGuestStacks {
     KpSink sink;
     KpBatch batch; /* Its sink is the next stage. */
@@ -41,6 +46,7 @@ struct KpGuestStacks {
     KpSnapshotOptions options;
     KpSnapshots *snapshots; /* NULL where BPF cannot run. */
     KpContexts *contexts;
+    GArray *notes; /* Note: they wait for a tick, so that they follow the records of their VMs. */
     GHashTable *guests; /* Guest by VM index. */
     unsigned n_workers;
     bool failed_to_attach;
@@ -48,6 +54,16 @@ struct KpGuestStacks {
     uint64_t n_recovered;
     uint64_t n_wrong;
 };
+
+static void clear_note(void *note)
+{
+    g_free(((Note *)note)->text);
+}
+
+static void add_note(KpGuestStacks *stacks, uint32_t vm, const char *text)
+{
+    g_array_append_vals(stacks->notes, &(Note){vm, g_strdup(text)}, 1);
+}
 
 /* "no guest stacks: CAUSE", and so on. */
 static void note_missing(KpGuestStacks *stacks, uint32_t vm, const char *problem)
@@ -57,7 +73,7 @@ static void note_missing(KpGuestStacks *stacks, uint32_t vm, const char *problem
     g_autofree char *text = g_strdup_printf(
         "no %s: %s", missing[stacks->options.stacks][stacks->options.tasks], problem);
 
-    kp_sink_note(stacks->batch.sink, vm, text);
+    add_note(stacks, vm, text);
 }
 
 static void pass_on(KpGuestStacks *stacks, const KpSample *sample, const KpSnapshot *snapshot,
@@ -98,17 +114,14 @@ static void on_unwound(void *data, const KpUnwoundSample *samples, size_t n_samp
 static void note_limits(const Guest *guest, const KpGuestLayout *layout)
 {
     const KpSnapshotOptions *options = &guest->stacks->options;
-    KpSink *next = guest->stacks->batch.sink;
-
     if (options->tasks && !kp_guest_layout_has_tasks(layout))
-        kp_sink_note(next, guest->vm,
-                     "no guest tasks: its kernel has no BTF to tell their layout\n"
-                     "Use a guest kernel that is built with CONFIG_DEBUG_INFO_BTF.");
+        add_note(guest->stacks, guest->vm,
+                 "no guest tasks: its kernel has no BTF to tell their layout\n"
+                 "Use a guest kernel that is built with CONFIG_DEBUG_INFO_BTF.");
     else if (!kp_guest_layout_has_cpus(layout))
-        kp_sink_note(
-            next, guest->vm,
-            "guest stacks and tasks may be missing: its kernel does not name its variables\n"
-            "Use a guest kernel that is built with CONFIG_KALLSYMS_ALL.");
+        add_note(guest->stacks, guest->vm,
+                 "guest stacks and tasks may be missing: its kernel does not name its variables\n"
+                 "Use a guest kernel that is built with CONFIG_KALLSYMS_ALL.");
 }
 
 static void on_loaded(void *data, const KpGuestLayout *layout)
@@ -361,6 +374,8 @@ KpGuestStacks *kp_guest_stacks_new(const KpVms *vms, KpGuestKernels *guests, KpS
         .data = stacks,
     };
     stacks->contexts = kp_contexts_new(next);
+    stacks->notes = g_array_new(false, false, sizeof(Note));
+    g_array_set_clear_func(stacks->notes, clear_note);
     stacks->guests = g_hash_table_new_full(NULL, NULL, NULL, free_guest);
     start(stacks);
     return stacks;
@@ -384,21 +399,27 @@ static void note_totals(KpGuestStacks *stacks)
                         stacks->n_recovered, stacks->n_compared, stacks->n_wrong);
 
     if (n_dropped)
-        kp_sink_note(stacks->batch.sink, KP_NO_VM, dropped);
+        add_note(stacks, KP_NO_VM, dropped);
     if (stacks->options.sp_use == KP_SP_COMPARED)
-        kp_sink_note(stacks->batch.sink, KP_NO_VM, compared);
+        add_note(stacks, KP_NO_VM, compared);
 }
 
 void kp_guest_stacks_tick(KpGuestStacks *stacks, bool last)
 {
-    if (!stacks->snapshots)
-        return;
-    kp_snapshots_follow(stacks->snapshots);
-    if (stacks->kernels && !last)
-        follow_guests(stacks);
-    wait_for_workers(stacks, last ? LAST_WAIT_NS : TICK_WAIT_NS, last);
-    if (last)
-        note_totals(stacks);
+    if (stacks->snapshots) {
+        kp_snapshots_follow(stacks->snapshots);
+        if (stacks->kernels && !last)
+            follow_guests(stacks);
+        wait_for_workers(stacks, last ? LAST_WAIT_NS : TICK_WAIT_NS, last);
+        if (last)
+            note_totals(stacks);
+    }
+    for (unsigned i = 0; i < stacks->notes->len; i++) {
+        const Note *note = &g_array_index(stacks->notes, Note, i);
+
+        kp_sink_note(stacks->batch.sink, note->vm, note->text);
+    }
+    g_array_set_size(stacks->notes, 0);
 }
 
 void kp_guest_stacks_free(KpGuestStacks *stacks)
@@ -409,5 +430,6 @@ void kp_guest_stacks_free(KpGuestStacks *stacks)
     g_hash_table_unref(stacks->guests);
     kp_snapshots_free(stacks->snapshots);
     kp_contexts_free(stacks->contexts);
+    g_array_unref(stacks->notes);
     g_free(stacks);
 }

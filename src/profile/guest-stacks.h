@@ -9,8 +9,8 @@ typedef struct KpGuestStacks KpGuestStacks;
 
 /*
  * Call it before the sampler starts. It waits briefly for the guests' kernels to be found, since a
- * stack cannot be taken afterwards. Whatever it cannot give becomes a note. `guests` is NULL where
- * guest memory is not read.
+ * stack cannot be taken afterwards. Whatever it cannot give becomes a note, at the next tick.
+ * `guests` is NULL where guest memory is not read.
  */
 KpGuestStacks *kp_guest_stacks_new(const KpVms *vms, KpGuestKernels *guests, KpSampler *sampler,
                                    const KpSampling *sampling, bool want_tasks, KpSink *next);

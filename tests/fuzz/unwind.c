@@ -42,7 +42,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     scene_symbol(scene, "nr_cpu_ids", SCENE_DATA, 'D');
     scene_symbol(scene, "__per_cpu_offset", SCENE_DATA + 8, 'D');
-    scene_symbol(scene, is_arm64 ? "__cpu_logical_map" : "x86_cpu_to_apicid", SCENE_DATA + 64, 'D');
+    scene_symbol(scene, is_arm64 ? "el0t_64_sync" : "x86_cpu_to_apicid", SCENE_DATA + 64, 'D');
     scene_finish(scene);
     scene_enter(scene, &k, 16);
     scene_push(scene, scene_call(scene, k.dispatch + 32, 0), 40);

@@ -361,3 +361,14 @@ Test(arm64_frames, stop_at_a_record_that_loops)
     scene_store(scene, FP, FP);
     expect(scene, k.read + BODY, 0, "?dispatch;");
 }
+
+Test(x86_frames, are_not_trusted_in_a_kernel_with_unreadable_orc)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, NO_ORC);
+    SceneKernel k = scene_add_kernel(scene);
+
+    scene_function(scene, "unwind_module_init", 0);
+    scene_finish(scene);
+    x86_frame(scene, k.entry + 32, k.dispatch);
+    expect(scene, k.dispatch + BODY, scene->sp, "?");
+}
