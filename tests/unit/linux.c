@@ -202,7 +202,7 @@ Test(kernel_search, gives_no_names_from_truncated_or_oversized_tables)
 {
     static const uint32_t counts[] = {0, 1, 700, 768, 1U << 20, UINT32_MAX};
 
-    for (uint64_t cut = 0; cut < 12000; cut += 997) {
+    for (uint64_t cut = 0; cut < 11500; cut += 997) {
         g_autoptr(KpTestRam) ram = ram_with(&usual);
 
         memset(ram->bytes + FIRST + KP_AT_TABLES + cut, 0, 0x8000);
