@@ -1,7 +1,7 @@
 /* The half of description.h that reads command lines. */
 #include "kvm/description.h"
 
-#define MAX_NAME_BYTES 255
+#include "kvm/arguments.h"
 
 typedef struct {
     const char *comm_prefix;
@@ -32,70 +32,20 @@ bool kp_is_vmm_name(const char *comm)
     return vmm_named(comm) != NULL;
 }
 
-/* The value of the next -NAME or --NAME, moving `words` past it. NULL if there is none. */
-static const char *next_option(char ***words, const char *name)
-{
-    while (**words) {
-        const char *word = *(*words)++;
-        size_t dashes = strspn(word, "-");
-
-        if (dashes == 0 || !g_str_has_prefix(word + dashes, name))
-            continue;
-        const char *rest = word + dashes + strlen(name);
-        if (*rest == '=')
-            return rest + 1;
-        if (!*rest && **words)
-            return *(*words)++;
-    }
-    return NULL;
-}
-
-/* The value of `key` in "a=1,b=2", where ",," is a comma. The first may lack its key. */
-static char *list_value(const char *list, const char *key, bool key_is_implied)
-{
-    for (const char *at = list; *at; key_is_implied = false) {
-        g_autoptr(GString) item = g_string_new(NULL);
-
-        for (; *at && (*at != ',' || *++at == ','); at++)
-            g_string_append_c(item, *at);
-        if (g_str_has_prefix(item->str, key) && item->str[strlen(key)] == '=')
-            return g_strndup(item->str + strlen(key) + 1, MAX_NAME_BYTES);
-        if (key_is_implied && !strchr(item->str, '='))
-            return g_strndup(item->str, MAX_NAME_BYTES);
-    }
-    return NULL;
-}
-
-/* As in QEMU, the last one wins. */
-static char *option_value(char **words, const char *name, const char *key, bool key_is_implied)
-{
-    char *found = NULL;
-
-    for (const char *list; (list = next_option(&words, name));) {
-        char *value = list_value(list, key, key_is_implied);
-
-        if (value) {
-            g_free(found);
-            found = value;
-        }
-    }
-    return found;
-}
-
 static char *uuid_in(char **words)
 {
-    g_autofree char *uuid = option_value(words, "uuid", "uuid", true);
+    g_autofree char *uuid = kp_option_value(words, "uuid", "uuid", true);
 
     if (!uuid)
-        uuid = option_value(words, "smbios", "uuid", false);
+        uuid = kp_option_value(words, "smbios", "uuid", false);
     if (!uuid)
-        uuid = option_value(words, "platform", "uuid", false);
+        uuid = kp_option_value(words, "platform", "uuid", false);
     return g_ascii_strdown(uuid && g_uuid_string_is_valid(uuid) ? uuid : "", -1);
 }
 
 static bool hides_registers(char **words)
 {
-    for (const char *object; (object = next_option(&words, "object"));) {
+    for (const char *object; (object = kp_next_option(&words, "object"));) {
         const char *policy = strstr(object, "policy");
 
         if (strstr(object, "sev-snp-guest") || strstr(object, "tdx-guest"))
@@ -110,13 +60,13 @@ static bool hides_registers(char **words)
 static char *proxmox_id(const KpCommandLine *command)
 {
     char **words = command->argv;
-    const char *id = next_option(&words, "id");
+    const char *id = kp_next_option(&words, "id");
 
     if (!command->run_by_root || !id ||
         !g_ascii_string_to_unsigned(id, 10, 1, G_MAXINT32, NULL, NULL))
         return NULL;
     words = command->argv;
-    const char *pid_file = next_option(&words, "pidfile");
+    const char *pid_file = kp_next_option(&words, "pidfile");
     return pid_file && strstr(pid_file, "/qemu-server/") ? g_strdup(id) : NULL;
 }
 
@@ -125,7 +75,7 @@ KpDescription *kp_description_from_command(const KpCommandLine *command)
     g_autofree char *program = g_path_get_basename(command->argv[0] ? command->argv[0] : "");
     const Vmm *vmm = vmm_named(program) ? vmm_named(program) : vmm_named(command->comm);
     g_autofree char *name = vmm && vmm->name_option
-                                ? option_value(command->argv, vmm->name_option, "guest", true)
+                                ? kp_option_value(command->argv, vmm->name_option, "guest", true)
                                 : NULL;
     g_autofree char *nameless =
         g_strdup_printf("%s-%d", vmm ? vmm->platform : command->comm, command->pid);

@@ -126,10 +126,10 @@ const char *kp_exit_format_name(const KpExitFormat *format, uint32_t code)
         return g_intern_string(name);
     /* As each vendor's manual writes them. */
     g_snprintf(number, sizeof(number),
-               code >> 16 == KP_ISA_VMX           ? "%u"
-               : code >> 16 == KP_ISA_ARM64_OTHER ? "exception %u"
-                                                  : "0x%x",
-               code & 0xffff);
+               KP_EXIT_ISA(code) == KP_ISA_VMX           ? "%u"
+               : KP_EXIT_ISA(code) == KP_ISA_ARM64_OTHER ? "exception %u"
+                                                         : "0x%x",
+               KP_EXIT_REASON(code));
     return g_intern_string(number);
 }
 

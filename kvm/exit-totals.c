@@ -168,7 +168,7 @@ static int larger_first(uint64_t a, uint64_t b)
     return (a < b) - (a > b);
 }
 
-static int by_reason_cost(const void *a, const void *b)
+int kp_reasons_by_cost(const void *a, const void *b)
 {
     const KpReasonTotal *first = *(void *const *)a;
     const KpReasonTotal *second = *(void *const *)b;
@@ -200,7 +200,7 @@ const KpVmExitTotals *kp_exit_totals_vm(KpExitTotals *totals, uint32_t index)
     Vm *vm = g_hash_table_lookup(totals->vms, GUINT_TO_POINTER(index));
 
     if (vm && !vm->sorted) {
-        g_ptr_array_sort(vm->totals.reasons, by_reason_cost);
+        g_ptr_array_sort(vm->totals.reasons, kp_reasons_by_cost);
         g_ptr_array_sort(vm->totals.targets, kp_exit_sites_by_cost);
         g_ptr_array_sort(vm->totals.callers, kp_exit_sites_by_cost);
         g_ptr_array_sort(vm->totals.counters, by_counter_value);
@@ -240,7 +240,7 @@ uint64_t kp_reason_quantile_ns(const KpReasonTotal *reason, double quantile)
 {
     double rank = quantile * (double)n_ended(reason);
 
-    for (uint32_t i = 0; i < KP_EXIT_BUCKETS; i++) {
+    for (uint32_t i = 0; reason->handling_ns != KP_UNKNOWN && i < KP_EXIT_BUCKETS; i++) {
         double count = (double)reason->buckets[i];
 
         if (count > 0 && rank <= count) {

@@ -1,6 +1,7 @@
 #include "kvm/statistics.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/kvm.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -133,6 +134,22 @@ static bool is_wanted(const Field *field, const char *const *names)
     return !names || g_strv_contains(names, field->statistic.name);
 }
 
+/* These files refuse pread(). */
+static bool read_debugfs_file(const char *directory, KpStatistic *statistic)
+{
+    char path[PATH_MAX];
+    char text[32] = "";
+
+    g_snprintf(path, sizeof(path), DEBUGFS "/%s/%s", directory, statistic->name);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    ssize_t length = read(fd, text, sizeof(text) - 1);
+    close(fd);
+    statistic->value = strtoull(text, NULL, 10);
+    return length > 0;
+}
+
 static bool read_debugfs(KpStatistics *statistics, Source *source, const char *const *names,
                          GArray *values)
 {
@@ -145,8 +162,7 @@ static bool read_debugfs(KpStatistics *statistics, Source *source, const char *c
 
         if (!is_wanted(&field, names))
             continue;
-        if (!kp_read_number((int64_t *)&field.statistic.value, DEBUGFS "/%s/%s", source->directory,
-                            field.statistic.name)) {
+        if (!read_debugfs_file(source->directory, &field.statistic)) {
             statistics->debugfs_errno = errno == EPERM || errno == EACCES ? errno : 0;
             g_clear_pointer(&source->directory, g_free);
             g_array_set_size(values, 0);

@@ -12,6 +12,25 @@ static inline __u64 kp_exit_bucket_start_ns(__u32 bucket)
     return bucket ? (__u64)(2 + bucket % 2) << (KP_EXIT_FIRST_POWER - 1 + bucket / 2) : 0;
 }
 
+/* Without branches, each of which would double the verifier's work. */
+static inline __u32 kp_exit_bucket(__u64 ns)
+{
+    __u64 rest = ns >> (KP_EXIT_FIRST_POWER - 1);
+    __u64 bucket = 0;
+
+    if (rest < 2)
+        return 0;
+    for (int shift = 32; shift > 0; shift /= 2) {
+        /* All of the shift if it leaves two bits, else 0. */
+        __u64 step = shift & -((1 - (rest >> shift)) >> 63);
+
+        rest >>= step;
+        bucket += 2 * step;
+    }
+    bucket += rest & 1;
+    return bucket < KP_EXIT_BUCKETS ? bucket : KP_EXIT_BUCKETS - 1;
+}
+
 /* x86 has the tracepoint's own numbers. */
 enum kp_exit_isa {
     KP_ISA_VMX = 1,
@@ -20,8 +39,14 @@ enum kp_exit_isa {
     KP_ISA_ARM64_OTHER, /* By the tracepoint's `ret`. */
 };
 
-/* A reason and whose it is, in one number that is never 0. */
-#define KP_EXIT_CODE(isa, reason) ((__u32)(isa) << 16 | ((reason)&0xffff))
+/*
+ * A reason and whose it is, in one number that is never 0. VMX has flags above bit 15, whereas
+ * SVM's bit 31 starts a range of other reasons.
+ */
+#define KP_EXIT_CODE(isa, reason)                                                                  \
+    ((__u32)(isa) << 16 | ((reason) & ((isa) == KP_ISA_SVM ? 0x8000ffff : 0xffff)))
+#define KP_EXIT_ISA(code) ((code) >> 16 & 0xff)
+#define KP_EXIT_REASON(code) ((code)&0x8000ffff)
 #define KP_ARM64_EXIT_CODE(ret, esr_ec)                                                            \
     ((ret) == 2 ? KP_EXIT_CODE(KP_ISA_ARM64_TRAP, esr_ec) : KP_EXIT_CODE(KP_ISA_ARM64_OTHER, ret))
 /* An entry with no exit before it: KVM handled one on a fast path that has no tracepoint. */

@@ -132,10 +132,12 @@ int on_exit(void *context)
     vcpu->start_ns = bpf_ktime_get_ns();
     __u32 first = has_long_header ? FIELD(__u32, 12) : FIELD(__u32, 8);
 #ifdef __TARGET_ARCH_arm64
-    __u32 code = KP_ARM64_EXIT_CODE(first, has_long_header ? FIELD(__u32, 16) : FIELD(__u32, 12));
+    __u32 esr_ec = has_long_header ? FIELD(__u32, 16) : FIELD(__u32, 12);
+    __u32 code = KP_ARM64_EXIT_CODE(first, esr_ec);
     __s64 caller = has_long_header ? FIELD(__s64, 24) : FIELD(__s64, 16);
 #else
-    __u32 code = KP_EXIT_CODE(FIELD(__u32, 24), first);
+    __u32 isa = FIELD(__u32, 24);
+    __u32 code = KP_EXIT_CODE(isa, first);
     __s64 caller = FIELD(__s64, 16);
 #endif
     if (vcpu->phase == KP_PHASE_UNKNOWN)
@@ -145,24 +147,6 @@ int on_exit(void *context)
     vcpu->halted_ns = vcpu->waiting_ns = 0;
     vcpu->cell = count_exit(vcpu, code);
     return PASS_ON;
-}
-
-static __always_inline __u32 bucket_of(__u64 ns)
-{
-    __u64 rest = ns >> (KP_EXIT_FIRST_POWER - 1);
-    __u32 bucket = 0;
-
-    if (rest < 2)
-        return 0;
-#pragma unroll
-    for (int shift = 16; shift > 0; shift /= 2) {
-        /* Without a branch: 1 if at least two bits would be left. */
-        __u64 more = (1 - (rest >> shift)) >> 63;
-
-        rest >>= more * shift;
-        bucket += more * shift * 2;
-    }
-    return rest > 3 ? KP_EXIT_BUCKETS - 1 : bucket + (rest & 1);
 }
 
 /* What a full table leaves out shows as the difference to the reason's own count. */
@@ -187,7 +171,7 @@ static __always_inline void end_exit(struct kp_exit_vcpu *vcpu, struct kp_exit_s
 {
     __u64 handling_ns = handling_so_far_ns(vcpu);
     __u64 vmm_ns = vcpu->phase == KP_PHASE_VMM ? minus(handling_ns, vcpu->kernel_ns) : 0;
-    __u64 bucket = bucket_of(handling_ns);
+    __u64 bucket = kp_exit_bucket(handling_ns);
     __u64 index = vcpu->cell;
 
     if (index >= KP_EXIT_CELLS + 2)

@@ -62,11 +62,9 @@ static const KpThreadRecord *thread_at(const KpVm *vm, size_t index)
 
 static void add_thread_rows(GArray *rows, const KpVm *vm)
 {
-    static const char *const roles[] = {"vcpu", "emulator", "io", "vhost"};
-
     for (size_t i = 0; i < vm->threads->len; i++) {
         const KpThreadRecord *thread = thread_at(vm, i);
-        ThreadRow row = {vm->record.name, thread->tid, roles[thread->role],
+        ThreadRow row = {vm->record.name, thread->tid, kp_role_name(thread->role),
                          thread->role == KP_ROLE__VCPU ? thread->vcpu : KP_UNKNOWN, thread->comm};
 
         g_array_append_val(rows, row);

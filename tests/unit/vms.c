@@ -1,0 +1,276 @@
+/* This process and its children stand in for QEMUs, and a directory for libvirt's. */
+#include <glib/gstdio.h>
+#include <malloc.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/roster.h"
+#include "kvm/process.h"
+#include "kvm/vmm.h"
+#include "tests/unit/test.h"
+
+static char *root;
+static char *uri;
+static KpRoster *roster;
+
+static void on_record(G_GNUC_UNUSED KpSink *sink, const KpRecord *record)
+{
+    kp_roster_add(roster, record);
+}
+
+static KpSink sink = {on_record};
+
+static void set_up(void)
+{
+    root = g_dir_make_tmp("kvmprof-XXXXXX", NULL);
+    uri = g_strconcat("qemu:///embed?root=", root, NULL);
+    roster = kp_roster_new();
+}
+
+static void tear_down(void)
+{
+    g_spawn_sync(NULL, (char *[]){"rm", "-r", root, NULL}, NULL, G_SPAWN_SEARCH_PATH, NULL, NULL,
+                 NULL, NULL, NULL, NULL);
+    g_free(root);
+    g_free(uri);
+    kp_roster_free(roster);
+}
+
+TestSuite(vms, .init = set_up, .fini = tear_down);
+
+static void write_status(const char *name, pid_t pid, pid_t vcpu_tid, const char *state)
+{
+    g_autofree char *directory = g_build_filename(root, "run/qemu", NULL);
+    g_autofree char *path = g_strdup_printf("%s/%s.xml", directory, name);
+    g_autofree char *xml = g_strdup_printf(
+        "<domstatus state='%s' reason='user' pid='%d'><vcpus><vcpu id='0' pid='%d'/></vcpus>"
+        "<domain type='kvm' id='%d'><name>%s</name><uuid>uuid-%s</uuid></domain></domstatus>",
+        state, pid, vcpu_tid, pid, name, name);
+
+    g_mkdir_with_parents(directory, 0700);
+    cr_assert(g_file_set_contents_full(path, xml, -1, G_FILE_SET_CONTENTS_CONSISTENT, 0600, NULL));
+}
+
+static pid_t start_vm(const char *name)
+{
+    pid_t pid = fork();
+
+    if (pid == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        pause();
+        _exit(0);
+    }
+    write_status(name, pid, pid, "running");
+    return pid;
+}
+
+/* It stays a zombie, as under a libvirtd that hangs. */
+static void signal_vm(pid_t pid, int number)
+{
+    kill(pid, number);
+    waitid(P_PID, pid, &(siginfo_t){0}, WEXITED | WSTOPPED | WNOWAIT);
+}
+
+static KpVms *open_vms(KpTarget target)
+{
+    g_autoptr(GError) error = NULL;
+
+    target.connect_uri = uri;
+    KpVms *vms = kp_vms_open(&target, &error);
+    cr_assert_not_null(vms, "%s", error ? error->message : "");
+    kp_vms_set_sink(vms, &sink);
+    return vms;
+}
+
+static const KpVm *vm_at(const KpVms *vms, size_t index)
+{
+    cr_assert_lt(index, kp_vms_list(vms)->len);
+    return kp_vms_list(vms)->pdata[index];
+}
+
+Test(vms, follows_a_domain_through_a_restart)
+{
+    pid_t first = start_vm("a");
+    g_autoptr(KpVms) vms = open_vms((KpTarget){(char *[]){"a", NULL}});
+    uint64_t generation = kp_vms_generation(vms);
+
+    start_vm("unwanted");
+    write_status("a", first, first, "paused");
+    kp_vms_refresh(vms);
+    cr_assert_str_eq(kp_roster_vm(roster, 0)->state, "paused");
+    cr_assert_str_eq(kp_roster_vm(roster, 0)->state_reason, "user");
+    cr_assert_eq(kp_vms_generation(vms), generation);
+
+    signal_vm(first, SIGKILL);
+    kp_vms_refresh(vms);
+    cr_assert_str_eq(kp_roster_vm(roster, 0)->state, "gone");
+    cr_assert_eq(kp_vms_list(vms)->len, 0);
+
+    pid_t second = start_vm("a");
+    kp_vms_refresh(vms);
+    cr_assert_eq(vm_at(vms, 0)->record.vm, 1);
+    cr_assert_eq(kp_roster_vm(roster, 1)->pid, second);
+    cr_assert_eq(kp_roster_thread(roster, 1)->tid, second);
+    cr_assert_neq(kp_vms_generation(vms), generation);
+}
+
+Test(vms, a_pid_means_only_that_process)
+{
+    pid_t pid = start_vm("a");
+    g_autoptr(KpVms) vms = open_vms((KpTarget){.pids = &pid, .n_pids = 1, .with_neighbours = true});
+
+    cr_assert(kp_roster_vm(roster, 0)->selected);
+    signal_vm(pid, SIGKILL);
+    start_vm("a");
+    kp_vms_refresh(vms);
+    for (size_t i = 0; i < kp_vms_list(vms)->len; i++)
+        cr_assert_not(vm_at(vms, i)->record.selected);
+    cr_assert_gt(kp_vms_list(vms)->len, 0);
+}
+
+Test(vms, a_reused_pid_is_not_the_vm)
+{
+    KpTaskStat stat;
+    KpTaskIds ids;
+
+    cr_assert(kp_task_ids(getpid(), &ids) && kp_process_stat(getpid(), &stat));
+    for (int age = 0; age <= 1; age++, stat.start_ticks--) {
+        KpVmm *vmm = kp_vmm_new(&ids, &stat, NULL);
+
+        cr_assert_eq(kp_vmm_check(vmm), age == 0);
+        kp_vmm_free(vmm);
+    }
+    /* The file of a QEMU that died while libvirtd was down. */
+    write_status("stale", getpid(), getppid(), "running");
+    g_autoptr(KpVms) vms = open_vms((KpTarget){.may_be_empty = true});
+    cr_assert_eq(kp_vms_list(vms)->len, 0);
+}
+
+Test(vms, a_stopped_process_is_paused)
+{
+    pid_t pid = start_vm("a");
+    g_autoptr(KpVms) vms = open_vms((KpTarget){0});
+
+    signal_vm(pid, SIGSTOP);
+    kp_vms_refresh(vms);
+    cr_assert_str_eq(vm_at(vms, 0)->record.state, "paused");
+    cr_assert_str_eq(vm_at(vms, 0)->record.state_reason, "stopped by a signal");
+    kill(pid, SIGCONT);
+    kp_vms_refresh(vms);
+    cr_assert_str_eq(vm_at(vms, 0)->record.state, "running");
+}
+
+static void *wait_for_orders(void *data)
+{
+    GAsyncQueue **queues = data;
+
+    for (char *name; *(name = g_async_queue_pop(queues[0]));) {
+        prctl(PR_SET_NAME, name);
+        g_async_queue_push(queues[1], name);
+    }
+    return NULL;
+}
+
+static const KpThreadRecord *thread_named(const KpVms *vms, const char *comm)
+{
+    const GPtrArray *threads = vm_at(vms, 0)->threads;
+
+    for (size_t i = 0; i < threads->len; i++)
+        if (g_str_equal(((KpThread *)threads->pdata[i])->record.comm, comm))
+            return threads->pdata[i];
+    return NULL;
+}
+
+static GThread *start_thread(GAsyncQueue **queues, char *name)
+{
+    GThread *thread = g_thread_new(NULL, wait_for_orders, queues);
+
+    g_async_queue_push(queues[0], name);
+    g_async_queue_pop(queues[1]);
+    return thread;
+}
+
+static void end_thread(GAsyncQueue **queues, GThread *thread)
+{
+    g_async_queue_push(queues[0], "");
+    g_thread_join(thread);
+}
+
+Test(vms, notices_threads_that_come_go_and_name_themselves_late)
+{
+    GAsyncQueue *queues[] = {g_async_queue_new(), g_async_queue_new()};
+
+    write_status("a", getpid(), getpid(), "running");
+    g_autoptr(KpVms) vms = open_vms((KpTarget){0});
+    GThread *thread = start_thread(queues, "not yet named");
+    kp_vms_refresh(vms);
+    cr_assert_eq(thread_named(vms, "not yet named")->role, KP_ROLE__EMULATOR);
+
+    g_async_queue_push(queues[0], "CPU 1/KVM");
+    g_async_queue_pop(queues[1]);
+    g_usleep(250000);
+    kp_vms_refresh(vms);
+    cr_assert_eq(thread_named(vms, "CPU 1/KVM"), vm_at(vms, 0)->threads->pdata[1]);
+    cr_assert_eq(kp_roster_thread(roster, thread_named(vms, "CPU 1/KVM")->thread)->vcpu, 1);
+    g_usleep(250000);
+    kp_vms_refresh(vms);
+
+    /* The number of threads stays the same. */
+    end_thread(queues, thread);
+    thread = start_thread(queues, "IO disk");
+    kp_vms_refresh(vms);
+    cr_assert_eq(thread_named(vms, "IO disk")->role, KP_ROLE__IO);
+    end_thread(queues, thread);
+    g_async_queue_unref(queues[0]);
+    g_async_queue_unref(queues[1]);
+}
+
+static size_t n_open_files(void)
+{
+    g_autoptr(GArray) fds = kp_numbered_entries(SIZE_MAX, "/proc/self/fd");
+
+    return fds->len;
+}
+
+static void churn(KpVms *vms, int n_vms)
+{
+    for (int i = 0; i < n_vms; i++) {
+        g_autofree char *name = g_strdup_printf("vm%u", g_random_int());
+        g_autofree char *path = g_strdup_printf("%s/run/qemu/%s.xml", root, name);
+        pid_t pid = start_vm(name);
+
+        kp_vms_refresh(vms);
+        cr_assert_eq(kp_vms_list(vms)->len, 1);
+        kill(pid, SIGKILL);
+        waitpid(pid, NULL, 0);
+        g_unlink(path);
+        kp_vms_refresh(vms);
+    }
+}
+
+Test(vms, memory_and_files_stay_flat)
+{
+    g_autoptr(KpVms) vms = open_vms((KpTarget){.may_be_empty = true});
+
+    kp_vms_set_sink(vms, NULL);
+    churn(vms, 50);
+    size_t files = n_open_files();
+    size_t heap_bytes = mallinfo2().uordblks;
+    churn(vms, 400);
+    cr_assert_eq(n_open_files(), files);
+    /* One VM takes over a kilobyte. */
+    cr_assert_lt(mallinfo2().uordblks, heap_bytes + 100000);
+}
+
+Test(vms, indexes_start_again_without_a_clash)
+{
+    g_autoptr(GHashTable) used = g_hash_table_new(NULL, NULL);
+    KpIndexes indexes = {0, used};
+
+    cr_assert_eq(kp_indexes_take(&indexes), 0);
+    indexes.next = KP_MAX_INDEX - 1;
+    cr_assert_eq(kp_indexes_take(&indexes), KP_MAX_INDEX - 1);
+    cr_assert_eq(kp_indexes_take(&indexes), 1);
+}
