@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "src/cmd/command.h"
 #include "src/output/table.h"
+#include "src/profile/worker.h"
 
 #pragma weak kp_cmd_doctor
 #pragma weak kp_cmd_events
@@ -96,6 +97,8 @@ int main(int argc, char **argv)
         print_help(stderr);
         return EXIT_USAGE;
     }
+    if (g_str_equal(argv[1], KP_WORKER_COMMAND))
+        kp_worker_main(argv + 2);
     /* Characters follow the user's locale; numbers and messages do not. */
     setlocale(LC_CTYPE, "");
     /* A file past its size limit is then an error like a full disk. */
