@@ -1,0 +1,84 @@
+/* kvmprof doctor: what works on this host, what does not, and the fix. */
+#include <stdlib.h>
+
+#include "src/cmd/command.h"
+#include "src/output/table.h"
+#include "src/profile/checkup.h"
+
+static const KpColumn columns[] = {
+    {"check", NULL, KP_COLUMN_TEXT, offsetof(KpCheck, name)},
+    {"vm", NULL, KP_COLUMN_TEXT, offsetof(KpCheck, vm)},
+    {"status", NULL, KP_COLUMN_TEXT, offsetof(KpCheck, status)},
+    {"detail", NULL, KP_COLUMN_TEXT, offsetof(KpCheck, detail)},
+    {"fix", NULL, KP_COLUMN_TEXT, offsetof(KpCheck, fix)},
+};
+
+typedef struct {
+    const char *status;
+    const char *name;
+    char *text;
+} Line;
+
+static const KpColumn line_columns[] = {
+    {NULL, "STATUS", KP_COLUMN_TEXT, offsetof(Line, status)},
+    {NULL, "CHECK", KP_COLUMN_TEXT, offsetof(Line, name)},
+    {NULL, "FINDING", KP_COLUMN_TEXT, offsetof(Line, text)},
+};
+
+static void clear_line(void *line)
+{
+    g_free(((Line *)line)->text);
+}
+
+/* A fix gets a line of its own, under its finding. */
+static void write_text(const GArray *checks)
+{
+    g_autoptr(GArray) lines = g_array_new(false, false, sizeof(Line));
+
+    g_array_set_clear_func(lines, clear_line);
+    for (guint i = 0; i < checks->len; i++) {
+        const KpCheck *check = &g_array_index(checks, KpCheck, i);
+        Line finding = {check->status, check->name,
+                        check->vm ? g_strdup_printf("%s: %s", check->vm, check->detail)
+                                  : g_strdup(check->detail)};
+
+        g_array_append_val(lines, finding);
+        if (check->fix)
+            g_array_append_vals(lines, &(Line){" ", " ", g_strconcat("Fix: ", check->fix, NULL)}, 1);
+    }
+    kp_table_write_text(KP_TABLE(line_columns, lines), 0, "", stdout);
+}
+
+static bool run(const KpOptions *options, GError **error)
+{
+    g_autoptr(GArray) checks =
+        kp_checkup_run(&options->target, options->live.no_guest_memory, error);
+    if (!checks)
+        return false;
+
+    KpTable table = KP_TABLE(columns, checks);
+    if (options->format == KP_FORMAT_JSON) {
+        json_object *document = kp_json_document();
+
+        json_object_object_add(document, "checks", kp_table_json(table, 0));
+        kp_json_write(document, stdout);
+    } else if (options->format == KP_FORMAT_CSV) {
+        kp_table_write_csv_heading(table, false, stdout);
+        kp_table_write_csv_rows(table, 0, NULL, stdout);
+    } else {
+        write_text(checks);
+    }
+    for (guint i = 0; i < checks->len; i++)
+        if (g_str_equal(g_array_index(checks, KpCheck, i).status, KP_CHECK_FAILED))
+            kp_set_exit_status(EXIT_FAILURE);
+    return true;
+}
+
+const KpCommand kp_cmd_doctor = {
+    .name = "doctor",
+    .summary = "Check what works on this host, and how to fix the rest",
+    .examples = "  kvmprof doctor\n"
+                "  kvmprof doctor --domain vm1 --format json\n",
+    .option_sets = KP_OPT_TARGET | KP_OPT_FORMAT | KP_OPT_GUEST_MEMORY,
+    .run = run,
+};

@@ -1,0 +1,59 @@
+# shellcheck shell=bash
+# hosts: amd64-6.1
+# What reading guest memory must not do, and guests that change meanwhile.
+
+teardown() {
+    rm -f /etc/kvmprof.conf
+}
+
+test_pages_that_ksm_merged_stay_merged_and_none_is_faulted_in() {
+    local ksm=/sys/kernel/mm/ksm pid merged resident
+    pid=$(guest pid vm3)
+    virsh -q 'suspend vm1; suspend vm3' >/dev/null
+    echo 0 >$ksm/sleep_millisecs
+    echo 20000 >$ksm/pages_to_scan
+    echo 1 >$ksm/run
+    # Both run one kernel, so its tables are among what is merged.
+    local goal=$(($(<$ksm/full_scans) + 3))
+    wait_for 60 awk -v goal="$goal" '{ exit $1 < goal }' $ksm/full_scans
+    echo 0 >$ksm/run
+    merged=$(awk '/^Shared_Dirty/ { print $2 }' "/proc/$pid/smaps_rollup")
+    resident=$(grep RssAnon "/proc/$pid/status")
+    ((merged > 4096)) || fail "KSM merged only $merged KiB"
+
+    kvmprof symbols -d vm3 --dump >dump
+    (($(awk '/^Shared_Dirty/ { print $2 }' "/proc/$pid/smaps_rollup") == merged))
+    [[ $(grep RssAnon "/proc/$pid/status") == "$resident" ]]
+}
+
+test_the_operator_can_forbid_reads_and_each_is_logged() {
+    busybox syslogd -n -O "$PWD/syslog" &
+    wait_for 10 test -S /dev/log
+    printf '[guest-memory]\nallow = none\n' >/etc/kvmprof.conf
+    refused 1 'kvmprof.conf forbids' kvmprof symbols -d vm1 --dump
+
+    printf '[guest-memory]\nallow = names\n' >/etc/kvmprof.conf
+    kvmprof symbols -d vm3
+    wait_for 10 grep -q 'uid 0 .* reads guest memory for names: .* VM vm3$' syslog
+    (($(grep -c 'reads guest memory' syslog) == 1))
+}
+
+test_a_run_follows_a_new_module_and_a_reboot() {
+    guest load vm3 kernel
+    kvmprof top -d vm3 --guest-only --interval 1 --format json >top.json &
+    names_chacha() {
+        tail -n 1 top.json | jq -e '.vms[0].symbols[0].symbol // "" | startswith("chacha")'
+    }
+    wait_for 30 names_chacha
+
+    guest reboot vm3
+    guest load vm3 kernel
+    wait_for 30 names_chacha
+    kill $!
+    guest load vm3 idle
+
+    guest sh vm3 'insmod /modules/loop.ko'
+    kvmprof symbols -d vm3 --dump >dump
+    [[ $(md5sum <dump) == "$(guest sh vm3 'md5sum </proc/kallsyms')" ]]
+    grep -q '\[loop\]' dump
+}
