@@ -25,13 +25,14 @@ test_the_dump_equals_the_guests_kallsyms() {
 
 test_memory_in_numa_nodes_is_mapped_from_kvms_slots() {
     [[ $HOSTTYPE == x86_64 && $(uname -r) == 6.12.* ]] || skip "once is enough"
-    local pid
-    # The node at address 0 is made second, and QEMU has no known name.
-    cp "$(command -v qemu-system-x86_64)" vmm
-    ./vmm -L /usr/share/qemu -L /usr/share/seabios -enable-kvm -cpu host -nodefaults -display none -m 192 \
+    # Under an unknown name, and with the kernel in the node that is made second, no guess helps.
+    (exec -a vmm qemu-system-x86_64 -enable-kvm -cpu host -nodefaults -display none -m 192 \
         -object memory-backend-memfd,id=b,size=96M -object memory-backend-ram,id=a,size=96M \
-        -numa node,memdev=a -numa node,memdev=b -kernel /boot/guest/6.1/vmlinuz -append quiet &
-    pid=$!
-    wait_for 100 kvmprof symbols -p "$pid" --dump >vmm.dump
-    grep -q ' T vfs_read$' vmm.dump
+        -numa node,memdev=a -numa node,memdev=b -kernel /boot/guest/6.1/vmlinuz -append nokaslr) &
+    dumps() {
+        kvmprof symbols -p "$1" --dump >vmm.dump
+    }
+    wait_for 100 dumps $!
+    grep -q '^ffffffff81000000 T _stext$' vmm.dump
+    KVMPROF_NO_BPF=1 refused 1 'no 64-bit Linux' dumps $!
 }
