@@ -7,6 +7,7 @@
 #include "src/cmd/command.h"
 #include "src/output/table.h"
 #include "src/profile/guest-kernels.h"
+#include "symbols/kallsyms-tables.h"
 
 static gboolean dump;
 
@@ -63,8 +64,7 @@ static Row row_of(const KpVm *vm, const KpGuestKernel *kernel)
     if (kernel->has_btf)
         row.n_modules = kernel->modules->len;
     else
-        row.problem = "its kernel has no BTF, so its modules have no names\n"
-                      "Give --guestkallsyms, or use a kernel built with CONFIG_DEBUG_INFO_BTF.";
+        row.problem = KP_NO_BTF_PROBLEM;
     return row;
 }
 
@@ -84,10 +84,11 @@ static void write_kallsyms(const KpSymtab *symtab)
 {
     for (size_t i = 0; symtab && i < kp_symtab_count(symtab); i++) {
         KpSymbol symbol = kp_symtab_get(symtab, i);
-        g_autofree char *name = kp_printable(symbol.name);
+        g_autofree char *escaped =
+            kp_is_kernel_name(symbol.name, strlen(symbol.name)) ? NULL : kp_printable(symbol.name);
         g_autofree char *module = symbol.module ? kp_printable(symbol.module) : NULL;
 
-        printf("%016" PRIx64 " %c %s", symbol.address, symbol.type, name);
+        printf("%016" PRIx64 " %c %s", symbol.address, symbol.type, escaped ? escaped : symbol.name);
         if (module)
             printf("\t[%s]", module);
         putchar('\n');

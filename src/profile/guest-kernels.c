@@ -42,7 +42,6 @@ typedef struct {
     uint64_t reboot_until_ns; /* While it is ahead, `answer` is in doubt and is not shown. */
     uint64_t guest_ticks;     /* The guest's CPU time when its clock last moved. */
     bool clock_has_moved;
-    bool has_unloaded;
 } Guest;
 
 struct KpGuestKernels {
@@ -165,7 +164,6 @@ static void next_boot(Guest *guest)
 {
     guest->shown.boot++;
     guest->shown.generation++;
-    guest->has_unloaded = false;
 }
 
 static void doubt_kernel(Guest *guest)
@@ -184,19 +182,6 @@ static void end_doubt(Guest *guest)
     guest->reboot_until_ns = 0;
 }
 
-static bool has_all_functions(const KpSymtab *table, const KpSymtab *wanted)
-{
-    for (uint32_t i = 0; i < kp_symtab_n_functions(wanted); i++) {
-        KpSymbol function = kp_symtab_function(wanted, i);
-        KpSymbol found;
-
-        if (!kp_symtab_lookup(table, function.address, &found) ||
-            !g_str_equal(found.name, function.name) || !g_str_equal(found.module, function.module))
-            return false;
-    }
-    return true;
-}
-
 static void replace_answer(Guest *guest, KpKernelAnswer *new)
 {
     g_autoptr(KpKernelAnswer) old = guest->answer;
@@ -207,10 +192,6 @@ static void replace_answer(Guest *guest, KpKernelAnswer *new)
     guest->answer = new;
     guest->shown.generation += old || new;
     if (is_same_kernel) {
-        /* An address has one name in each boot, and new code may lie where unloaded code did. */
-        guest->has_unloaded |= !has_all_functions(new->code.symbols, old->code.symbols);
-        if (guest->has_unloaded && !has_all_functions(old->code.symbols, new->code.symbols))
-            next_boot(guest);
         if (old->clock.address.gpa)
             new->clock = old->clock;
         return;

@@ -7,7 +7,7 @@
 
 typedef struct {
     uint16_t
-        boot; /* Changes when the guest may have booted again, or put new code in old places. */
+        boot; /* Changes when the guest boots another kernel, or may have. */
     uint32_t generation; /* Changes with `boot`, and whenever either table does. */
     bool searching;      /* Names are on their way: the first ones, or those of new modules. */
     const char *problem; /* With no `symbols` and not searching: the cause and the fix. */

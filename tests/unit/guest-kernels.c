@@ -123,7 +123,7 @@ Test(guest_kernels, names_follow_once_the_guest_has_booted)
     cr_assert_str_eq(name_at(kernel->symbols, kp_image_text(&first) + 64), "function_1");
 }
 
-Test(guest_kernels, a_later_module_is_named_and_its_successor_starts_a_new_boot)
+Test(guest_kernels, a_later_module_is_named_and_so_is_one_that_takes_its_place)
 {
     uint64_t head = kp_image_text(&first) + KP_AT_MODULES;
 
@@ -131,13 +131,12 @@ Test(guest_kernels, a_later_module_is_named_and_its_successor_starts_a_new_boot)
     cr_assert_eq(look()->modules->len, 0);
     kp_image_load_module(ram, &first, "disk", 0);
     cr_assert_str_eq(name_at(look()->module_symbols, KP_IMAGE_MODULE_TEXT), "disk_open");
-    cr_assert_eq(look()->boot, 0);
 
     kp_test_ram_put(ram, first.gpa + KP_AT_MODULES, head);
     kp_test_ram_put(ram, first.gpa + KP_AT_MODULES + 8, head);
     kp_image_load_module(ram, &first, "net", 0);
     cr_assert_str_eq(name_at(look()->module_symbols, KP_IMAGE_MODULE_TEXT), "net_open");
-    cr_assert_eq(look()->boot, 1);
+    cr_assert_eq(look()->boot, 0);
 }
 
 Test(guest_kernels, a_kernel_whose_clock_stops_under_a_running_guest_gives_way_to_the_next)
