@@ -34,7 +34,7 @@ build_emulator() {
     ln -s libraries/ld-linux-*.so.? loader
 }
 
-# tools ARCH: prints the directory of the static programs: busybox, channel and load.
+# tools ARCH: prints the directory of the static programs: busybox, and those of tools/.
 tools() {
     local busybox
     busybox=$(cached "busybox-$1" "" build_busybox "$1")
@@ -46,10 +46,10 @@ build_busybox() {
 }
 
 build_tools() {
-    local name
-    for name in channel load; do
+    local source
+    for source in "$lab_dir"/tools/*.c; do
         "$(compiler "$1")" -D_GNU_SOURCE -O1 -fno-omit-frame-pointer -Wall -Wextra -static \
-            -o "$name" "$lab_dir/tools/$name.c"
+            -o "$(basename "$source" .c)" "$source"
     done
     cp "$2/bin/busybox" .
 }
@@ -70,7 +70,7 @@ build_initramfs() {
     guest) modules+=(loop dummy veth brd) ;;
     esac
     mkdir -p root/{bin,modules,dev,proc,sys,tmp,run,mnt}
-    cp "$tools"/{busybox,channel,load} root/bin
+    cp "$tools"/* root/bin
     install "$lab_dir/init/$role" root/init
     for file in $(module_files "$kernel" "${modules[@]}"); do
         name=${file##*/}
