@@ -106,3 +106,54 @@ void kp_ranges_sort(GArray *ranges)
 {
     g_array_sort(ranges, by_start);
 }
+
+struct KpRangeMap {
+    GArray *ranges;
+    GArray *items;
+    KpRanges *index; /* NULL while out of date. */
+};
+
+KpRangeMap *kp_range_map_new(size_t item_bytes)
+{
+    KpRangeMap *map = g_new0(KpRangeMap, 1);
+
+    map->ranges = g_array_new(false, false, sizeof(KpRange));
+    map->items = g_array_new(false, false, (unsigned)item_bytes);
+    return map;
+}
+
+void kp_range_map_add(KpRangeMap *map, uint64_t start, uint64_t size_bytes, const void *item)
+{
+    KpRange range = {start, (uint32_t)MIN(size_bytes, UINT32_MAX), map->items->len};
+
+    g_clear_pointer(&map->index, kp_ranges_free);
+    g_array_append_val(map->ranges, range);
+    g_array_append_vals(map->items, item, 1);
+}
+
+void *kp_range_map_find(KpRangeMap *map, uint64_t address)
+{
+    if (!map->index) {
+        kp_ranges_sort(map->ranges);
+        map->index = kp_ranges_new((KpRange *)map->ranges->data, map->ranges->len);
+    }
+
+    const KpRange *range = kp_ranges_find(map->index, address);
+    return range ? map->items->data + (size_t)range->value * g_array_get_element_size(map->items)
+                 : NULL;
+}
+
+const GArray *kp_range_map_items(const KpRangeMap *map)
+{
+    return map->items;
+}
+
+void kp_range_map_free(KpRangeMap *map)
+{
+    if (!map)
+        return;
+    kp_ranges_free(map->index);
+    g_array_unref(map->ranges);
+    g_array_unref(map->items);
+    g_free(map);
+}

@@ -7,6 +7,8 @@
 #define PAGE_BYTES UINT64_C(4096)
 /* A longer way to the next symbol is a hole, and not one function. */
 #define MAX_GUESSED_BYTES (UINT64_C(1) << 20)
+/* From Linux 6.4 a module's data lies apart. Another's code between them needs more than this. */
+#define MAX_UNSHARED_BYTES (3 * PAGE_BYTES)
 #define MAX_MODULES ((1U << 24) - 1)
 
 typedef struct {
@@ -232,7 +234,7 @@ static uint32_t guess_size(const Table *table, const Entry *entry, const Entry *
     if (extent && extent->value == entry->module)
         return (uint32_t)MIN(to_next, extent->start + extent->size_bytes - entry->address);
     if (next && next->module == entry->module && to_next <= MAX_GUESSED_BYTES &&
-        (!entry->module || is_code(next)))
+        (!entry->module || is_code(next) || to_next <= MAX_UNSHARED_BYTES))
         return (uint32_t)to_next;
     return (uint32_t)MIN(to_next, PAGE_BYTES - entry->address % PAGE_BYTES);
 }
@@ -290,6 +292,11 @@ KpSymtab *kp_symtab_slide(const KpSymtab *symtab, int64_t offset)
     moved->table = g_atomic_rc_box_acquire(symtab->table);
     moved->offset = symtab->offset + (uint64_t)offset;
     return moved;
+}
+
+bool kp_symtab_same(const KpSymtab *a, const KpSymtab *b)
+{
+    return a && b ? a->table == b->table && a->offset == b->offset : a == b;
 }
 
 size_t kp_symtab_count(const KpSymtab *symtab)

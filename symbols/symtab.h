@@ -29,6 +29,8 @@ void kp_symtab_finish(KpSymtab *symtab);
  * memory, and may be freed in any order and on any thread.
  */
 KpSymtab *kp_symtab_slide(const KpSymtab *symtab, int64_t offset);
+/* Whether both are one table at one place. Either may be NULL. */
+bool kp_symtab_same(const KpSymtab *a, const KpSymtab *b);
 
 /* The function that covers the address. Its strings belong to the table. */
 bool kp_symtab_lookup(const KpSymtab *symtab, uint64_t address, KpSymbol *symbol);
