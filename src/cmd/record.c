@@ -1,0 +1,131 @@
+/* src/cmd/record.c: sample the VMs into a recording. */
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/roster.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "src/cmd/ticker.h"
+#include "src/files/recorder.h"
+#include "src/output/table.h"
+
+#define FLUSHES_PER_S 2
+
+typedef struct {
+    KpSink sink; /* Shows notes as they come. */
+    KpRoster *roster;
+    KpRecorder *recorder;
+    KpLive *live;
+    uint64_t start_ns;
+    uint64_t n_ticks;
+    bool shows_progress;
+} Recording;
+
+static void erase_progress(const Recording *recording)
+{
+    if (recording->shows_progress)
+        fputs("\r\033[K", stderr);
+}
+
+static void on_record(KpSink *sink, const KpRecord *record)
+{
+    Recording *recording = (Recording *)sink;
+
+    if (record->kind_case == KP_RECORD__KIND_VM)
+        kp_roster_add(recording->roster, record);
+    if (record->kind_case != KP_RECORD__KIND_NOTE)
+        return;
+    const KpVmRecord *vm = record->note->has_vm ? kp_roster_vm(recording->roster, record->note->vm) : NULL;
+    erase_progress(recording);
+    kp_warn_about(vm ? vm->name : NULL, record->note->text);
+}
+
+static void print_totals(const Recording *recording)
+{
+    const KpRecorderTotals *totals = kp_recorder_totals(recording->recorder);
+    g_autofree char *size = g_format_size_full(totals->size_bytes, G_FORMAT_SIZE_IEC_UNITS);
+
+    fprintf(stderr, "%" PRIu64 " samples in %.1f s, %s", totals->samples,
+            kp_share(kp_now_ns() - recording->start_ns, KP_NS_PER_S), size);
+    if (totals->lost_samples)
+        fprintf(stderr, ", %" PRIu64 " lost", totals->lost_samples);
+    if (totals->throttles)
+        fprintf(stderr, ", throttled %" PRIu64 " times", totals->throttles);
+}
+
+static bool tick(void *data, bool last, GError **error)
+{
+    Recording *recording = data;
+
+    if (last || ++recording->n_ticks % FLUSHES_PER_S == 0)
+        kp_live_tick(recording->live, last);
+    else
+        kp_live_flush(recording->live);
+    bool ok = kp_recorder_flush(recording->recorder, error);
+
+    erase_progress(recording);
+    if (ok && !last && recording->shows_progress) {
+        fputs("Recording: ", stderr);
+        print_totals(recording);
+        fputs(". Ctrl-C stops.", stderr);
+    }
+    return ok;
+}
+
+static void print_summary(const Recording *recording, const char *path)
+{
+    const char *moved_aside = kp_recorder_totals(recording->recorder)->moved_aside;
+    g_autofree char *shown = kp_printable(path);
+    g_autofree char *older = moved_aside ? kp_printable(moved_aside) : NULL;
+
+    fprintf(stderr, "Wrote %s: ", shown);
+    print_totals(recording);
+    fputs(".\n", stderr);
+    if (older)
+        fprintf(stderr, "The earlier file is now %s.\n", older);
+}
+
+static bool run(const KpOptions *options, GError **error)
+{
+    const char *path = options->output_path ? options->output_path : KP_DEFAULT_RECORDING;
+    KpTarget target = options->target;
+    KpLiveOptions live_options = options->live;
+
+    if (g_str_equal(path, "-") && (isatty(STDOUT_FILENO) || options->arguments[0]))
+        return kp_fail(error, KP_ERROR_USAGE,
+                       "a recording cannot share standard output with a terminal or a command\n"
+                       "Name a file with -o.");
+    target.with_neighbours = live_options.with_diagnosis = true;
+    /* The command may be what starts the first VM. */
+    target.may_be_empty = options->arguments[0] != NULL;
+
+    g_autoptr(KpRoster) roster = kp_roster_new();
+    g_autoptr(KpRecorder) recorder = kp_recorder_new(path);
+    Recording recording = {{on_record}, roster, recorder,
+                           .shows_progress = isatty(STDERR_FILENO) && !options->arguments[0]};
+    KpTee both = kp_tee(kp_recorder_sink(recorder), &recording.sink);
+    g_autoptr(KpVms) vms = kp_vms_open(&target, error);
+    g_autoptr(KpLive) live = vms ? kp_live_start(vms, &live_options, &both.sink, error) : NULL;
+    KpTicker ticker = {KP_NS_PER_S / FLUSHES_PER_S, options->duration_ns, 0, options->arguments, tick, &recording};
+
+    recording.live = live;
+    recording.start_ns = kp_now_ns();
+    if (!live || !kp_recorder_flush(recorder, error) || !kp_ticker_run(&ticker, error))
+        return false;
+    print_summary(&recording, path);
+    return true;
+}
+
+const KpCommand kp_cmd_record = {
+    .name = "record",
+    .summary = "Keep what VMs are doing, for later",
+    .arguments = "[-- COMMAND...]",
+    .examples = "  kvmprof record --duration 10\n"
+                "  kvmprof record --domain vm1 --guest-only\n"
+                "  kvmprof record -g --guest-tasks -o stacks.data -- sleep 10\n",
+    .option_sets = KP_OPT_TARGET | KP_OPT_DURATION | KP_OPT_SIDES | KP_OPT_EVENTS | KP_OPT_RATE |
+                   KP_OPT_CALL_GRAPH | KP_OPT_CALLCHAINS | KP_OPT_GUEST_TASKS | KP_OPT_GUEST_MEMORY |
+                   KP_OPT_SYMBOL_FILES | KP_OPT_OUTPUT,
+    .run = run,
+};

@@ -1,0 +1,376 @@
+#include "src/output/report.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/text.h"
+#include "base/units.h"
+
+#define KEY(member) offsetof(KpRow, key.member)
+
+/* A column shows if the query has any of its keys; always, with none. */
+static const struct {
+    KpSortKeys keys;
+    KpColumn column;
+} row_columns[] = {
+    {0, {NULL, "SHARE", KP_COLUMN_SHARE, offsetof(KpRow, share)}},
+    {0, {NULL, "SAMPLES", KP_COLUMN_COUNT, offsetof(KpRow, samples)}},
+    {KP_SORT_VCPU, {"role", "THREAD", KP_COLUMN_TEXT, KEY(role)}},
+    {KP_SORT_VCPU, {"vcpu", "VCPU", KP_COLUMN_COUNT, KEY(vcpu)}},
+    {KP_SORT_VCPU, {"tid", "TID", KP_COLUMN_COUNT, KEY(tid)}},
+    {KP_SORT_TASK, {"comm", "TASK", KP_COLUMN_TEXT, KEY(comm)}},
+    {KP_SORT_TASK, {"pid", "PID", KP_COLUMN_COUNT, KEY(guest_pid)}},
+    {KP_SORT_SYMBOL, {"symbol", NULL, KP_COLUMN_TEXT, KEY(symbol)}},
+    {KP_SORT_MODE, {NULL, "MODE", KP_COLUMN_TEXT, KEY(mode)}},
+    {KP_SORT_MODULE, {"module", "MODULE", KP_COLUMN_TEXT, KEY(module)}},
+    {KP_SORT_MODE, {"mode", NULL, KP_COLUMN_TEXT, KEY(mode)}},
+    {KP_SORT_SYMBOL, {NULL, "SYMBOL", KP_COLUMN_TEXT, KEY(symbol)}},
+    {KP_SORT_OFFSET, {"offset", "OFFSET", KP_COLUMN_TEXT, KEY(offset)}},
+    {KP_SORT_SRCLINE, {"srcline", "LINE", KP_COLUMN_TEXT, KEY(srcline)}},
+    {KP_SORT_SRCLINE, {"inlined", "INLINED", KP_COLUMN_TEXT, KEY(inlined)}},
+    {0, {"samples", NULL, KP_COLUMN_COUNT, offsetof(KpRow, samples)}},
+    {0, {"share", NULL, KP_COLUMN_SHARE, offsetof(KpRow, share)}},
+    {0, {"period", NULL, KP_COLUMN_COUNT, offsetof(KpRow, weight)}},
+};
+
+typedef struct {
+    KpColumn columns[G_N_ELEMENTS(row_columns)];
+    GArray *rows;
+    KpTable table;
+} RowTable;
+
+static void row_table_clear(RowTable *rows)
+{
+    g_clear_pointer(&rows->rows, g_array_unref);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(RowTable, row_table_clear)
+
+static KpTable row_table(RowTable *rows, const KpNamedProfile *named, const KpVmProfile *vm,
+                         const KpRowQuery *query)
+{
+    rows->rows = kp_rows(named, vm, query);
+    rows->table = KP_TABLE(rows->columns, rows->rows);
+    rows->table.n_columns = 0;
+    for (size_t i = 0; i < G_N_ELEMENTS(row_columns); i++)
+        if (!row_columns[i].keys || row_columns[i].keys & query->keys)
+            rows->columns[rows->table.n_columns++] = row_columns[i].column;
+    return rows->table;
+}
+
+static const KpRowQuery task_query = {KP_SORT_TASK, .guest_only = true};
+
+static uint64_t total_samples(const KpVmProfile *vm)
+{
+    uint64_t total = 0;
+
+    for (KpMode mode = 0; mode < KP_N_MODES; mode++)
+        total += vm->samples[mode];
+    return total;
+}
+
+/* Of the guest kernel's samples. NAN if no stacks were taken. */
+static double complete_share(const KpNamedProfile *named, const KpVmProfile *vm)
+{
+    uint64_t n_complete = 0;
+
+    if (!kp_roster_run(named->roster)->has_guest_stacks)
+        return NAN;
+    for (const KpStack *stack = vm->stacks; stack < vm->stacks + vm->n_stacks; stack++)
+        n_complete += stack->mode == KP_MODE_GUEST_KERNEL && stack->complete ? stack->samples : 0;
+    return kp_share(n_complete, vm->samples[KP_MODE_GUEST_KERNEL]);
+}
+
+void kp_report_write_run(const KpNamedProfile *named, FILE *out)
+{
+    g_autofree char *event = kp_printable(named->event ? named->event : "an unknown event");
+    g_autofree char *duration = kp_ns_text(named->duration_ns);
+    uint64_t n_samples = 0;
+
+    for (unsigned i = 0; i < named->vms->len; i++)
+        n_samples += total_samples(&g_array_index(named->vms, KpVmProfile, i));
+    fprintf(out, "%" PRIu64 " samples of %s", n_samples, event);
+    if (named->duration_ns != KP_UNKNOWN)
+        fprintf(out, " in %s", duration);
+    fprintf(out, ", %" PRIu64 " lost", named->lost_samples);
+    if (named->throttles)
+        fprintf(out, ", throttled %" PRIu64 " times by the kernel", named->throttles);
+    fputc('\n', out);
+}
+
+typedef struct {
+    char *label;
+    double shares[4];
+} TimeLine;
+
+static void add_time_line(GArray *lines, const KpTimeRow *row, uint64_t whole_ns, char *label)
+{
+    KpTimeSplit split = kp_budget_split(&row->budget);
+    bool is_vcpu = row->role == kp_role_name(KP_ROLE__VCPU);
+    TimeLine line = {label,
+                     {is_vcpu ? kp_share(split.guest_ns, whole_ns) : NAN,
+                      kp_share(split.host_ns, whole_ns), kp_share(split.waiting_ns, whole_ns),
+                      is_vcpu ? kp_share(split.idle_ns, whole_ns) : NAN}};
+
+    g_array_append_val(lines, line);
+}
+
+static void clear_time_line(void *line)
+{
+    g_free(((TimeLine *)line)->label);
+}
+
+/* 100% is one thread's whole time, so "all vCPUs" is their mean and other threads add up. */
+static void write_times(const KpNamedProfile *named, const KpVmProfile *vm, FILE *out)
+{
+    static const KpColumn columns[] = {
+        {NULL, "TIME", KP_COLUMN_TEXT, offsetof(TimeLine, label)},
+        {NULL, "GUEST", KP_COLUMN_SHARE, offsetof(TimeLine, shares[0])},
+        {NULL, "HOST", KP_COLUMN_SHARE, offsetof(TimeLine, shares[1])},
+        {NULL, "WAITING", KP_COLUMN_SHARE, offsetof(TimeLine, shares[2])},
+        {NULL, "IDLE", KP_COLUMN_SHARE, offsetof(TimeLine, shares[3])},
+    };
+    g_autoptr(GArray) lines = g_array_new(FALSE, FALSE, sizeof(TimeLine));
+    g_auto(KpVmTimes) times = {0};
+
+    if (!kp_vm_times(named, vm, &times))
+        return;
+    g_array_set_clear_func(lines, clear_time_line);
+    if (times.vcpus->len > 1)
+        add_time_line(lines, &times.all_vcpus, kp_budget_total_ns(&times.all_vcpus.budget),
+                      g_strdup("all vCPUs"));
+    for (unsigned i = 0; i < times.vcpus->len; i++) {
+        const KpTimeRow *row = &g_array_index(times.vcpus, KpTimeRow, i);
+
+        add_time_line(lines, row, kp_budget_total_ns(&row->budget),
+                      row->vcpu == KP_UNKNOWN ? g_strdup_printf("thread %" PRIu64, row->tid)
+                                              : g_strdup_printf("vCPU %" PRIu64, row->vcpu));
+    }
+    for (unsigned i = 0; i < times.others->len; i++) {
+        const KpTimeRow *row = &g_array_index(times.others, KpTimeRow, i);
+
+        add_time_line(lines, row, named->duration_ns, g_strdup(row->role));
+    }
+    kp_table_write_text(KP_TABLE(columns, lines), 0, "  ", out);
+    fputc('\n', out);
+}
+
+static void write_modes(const KpNamedProfile *named, const KpVmProfile *vm, FILE *out)
+{
+    static const char *const labels[] = {"guest kernel", "guest user", "host kernel", "host user"};
+    double complete = complete_share(named, vm);
+
+    fprintf(out, "  %" PRIu64 " samples", total_samples(vm));
+    for (KpMode mode = 0; mode < KP_MODE_UNKNOWN && vm->weight && !vm->samples[KP_MODE_UNKNOWN]; mode++)
+        fprintf(out, "%s %s %.1f%%", mode ? "," : ":", labels[mode],
+                100 * kp_share(vm->weights[mode], vm->weight));
+    fputs(vm->samples[KP_MODE_UNKNOWN] ? ", not told apart by side\n" : "\n", out);
+    if (!isnan(complete))
+        fprintf(out, "  %.1f%% of the guest kernel's stacks are complete\n", 100 * complete);
+}
+
+void kp_report_write_vm_heading(const KpNamedProfile *named, const KpVmProfile *vm, FILE *out)
+{
+    const KpVmRecord *record = vm->record;
+    const char *details[] = {record->display_name, record->project,
+                             g_str_equal(record->state, "running") ? "" : record->state};
+    g_autoptr(GString) title = g_string_new(record->name);
+
+    g_string_append_printf(title, " (pid %d", record->pid);
+    for (size_t i = 0; i < G_N_ELEMENTS(details); i++)
+        if (*details[i])
+            g_string_append_printf(title, ", %s", details[i]);
+    g_autofree char *shown = kp_printable(title->str);
+    fprintf(out, "\n%s)\n", shown);
+    write_times(named, vm, out);
+    write_modes(named, vm, out);
+}
+
+static void write_rows(const KpNamedProfile *named, const KpVmProfile *vm, const KpRowQuery *query,
+                       size_t limit, FILE *out)
+{
+    g_auto(RowTable) rows = {0};
+    KpTable table = row_table(&rows, named, vm, query);
+
+    if (!table.n_rows || !query->keys)
+        return;
+    fputc('\n', out);
+    kp_table_write_text(table, limit, "  ", out);
+    if (limit && table.n_rows > limit)
+        fprintf(out, "  and %zu more; --limit 0 shows all\n", table.n_rows - limit);
+}
+
+void kp_report_write_text(const KpNamedProfile *named, const KpReportView *view, FILE *out)
+{
+    bool with_tasks = kp_roster_run(named->roster)->has_tasks && view->query.keys == KP_SORT_DEFAULT;
+
+    kp_report_write_run(named, out);
+    for (unsigned i = 0; i < named->vms->len; i++) {
+        const KpVmProfile *vm = &g_array_index(named->vms, KpVmProfile, i);
+
+        kp_report_write_vm_heading(named, vm, out);
+        if (with_tasks)
+            write_rows(named, vm, &task_query, view->limit, out);
+        write_rows(named, vm, &view->query, view->limit, out);
+    }
+}
+
+static json_object *split_json(const KpBudget *budget)
+{
+    KpTimeSplit split = {KP_UNKNOWN, KP_UNKNOWN, KP_UNKNOWN, KP_UNKNOWN};
+    json_object *object = json_object_new_object();
+
+    if (kp_budget_total_ns(budget))
+        split = kp_budget_split(budget);
+    json_object_object_add(object, "guest", kp_json_seconds(split.guest_ns));
+    json_object_object_add(object, "host", kp_json_seconds(split.host_ns));
+    json_object_object_add(object, "waiting", kp_json_seconds(split.waiting_ns));
+    json_object_object_add(object, "idle", kp_json_seconds(split.idle_ns));
+    return object;
+}
+
+static json_object *time_rows_json(const GArray *rows, const KpColumn columns[2])
+{
+    json_object *array = kp_table_json((KpTable){columns, 2, rows->data, rows->len, sizeof(KpTimeRow)}, 0);
+
+    for (unsigned i = 0; i < rows->len; i++)
+        json_object_object_add(json_object_array_get_idx(array, i), "time_s",
+                               split_json(&g_array_index(rows, KpTimeRow, i).budget));
+    return array;
+}
+
+static void add_times_json(json_object *object, const KpNamedProfile *named, const KpVmProfile *vm)
+{
+    static const KpColumn vcpu_columns[] = {
+        {"id", NULL, KP_COLUMN_COUNT, offsetof(KpTimeRow, vcpu)},
+        {"tid", NULL, KP_COLUMN_COUNT, offsetof(KpTimeRow, tid)},
+    };
+    static const KpColumn role_columns[] = {
+        {"role", NULL, KP_COLUMN_TEXT, offsetof(KpTimeRow, role)},
+        {"threads", NULL, KP_COLUMN_COUNT, offsetof(KpTimeRow, threads)},
+    };
+    g_auto(KpVmTimes) times = {0};
+
+    kp_vm_times(named, vm, &times);
+    json_object_object_add(object, "time_s", split_json(&times.all_vcpus.budget));
+    json_object_object_add(object, "vcpus", time_rows_json(times.vcpus, vcpu_columns));
+    json_object_object_add(object, "other_threads", time_rows_json(times.others, role_columns));
+}
+
+static void add_modes_json(json_object *object, const KpVmProfile *vm)
+{
+    json_object *samples = json_object_new_object();
+    json_object *shares = json_object_new_object();
+    bool known = !vm->samples[KP_MODE_UNKNOWN];
+
+    for (KpMode mode = 0; mode < KP_MODE_UNKNOWN; mode++) {
+        json_object_object_add(samples, kp_mode_name(mode),
+                               kp_json_count(known ? vm->samples[mode] : KP_UNKNOWN));
+        json_object_object_add(shares, kp_mode_name(mode),
+                               kp_json_number(known ? kp_share(vm->weights[mode], vm->weight) : NAN));
+    }
+    json_object_object_add(object, "total_samples", kp_json_count(total_samples(vm)));
+    json_object_object_add(object, "samples", samples);
+    json_object_object_add(object, "shares", shares);
+}
+
+static json_object *rows_json(const KpNamedProfile *named, const KpVmProfile *vm,
+                              const KpRowQuery *query, size_t limit)
+{
+    g_auto(RowTable) rows = {0};
+
+    return kp_table_json(row_table(&rows, named, vm, query), limit);
+}
+
+static json_object *notes_json(const GPtrArray *notes)
+{
+    json_object *array = json_object_new_array();
+
+    for (unsigned i = 0; i < notes->len; i++)
+        json_object_array_add(array, kp_json_text(notes->pdata[i]));
+    return array;
+}
+
+static json_object *vm_json(const KpNamedProfile *named, const KpVmProfile *vm,
+                            const KpReportView *view)
+{
+    json_object *object = json_object_new_object();
+    const KpVmRecord *record = vm->record;
+
+    json_object_object_add(object, "name", kp_json_text(record->name));
+    json_object_object_add(object, "uuid", kp_json_text(record->uuid));
+    json_object_object_add(object, "pid", json_object_new_int(record->pid));
+    json_object_object_add(object, "state", kp_json_text(record->state));
+    json_object_object_add(object, "display_name", kp_json_text(record->display_name));
+    json_object_object_add(object, "project", kp_json_text(record->project));
+    add_times_json(object, named, vm);
+    add_modes_json(object, vm);
+    json_object_object_add(object, "complete_stacks", kp_json_number(complete_share(named, vm)));
+    json_object_object_add(object, "symbols", rows_json(named, vm, &view->query, view->limit));
+    if (kp_roster_run(named->roster)->has_tasks)
+        json_object_object_add(object, "tasks", rows_json(named, vm, &task_query, view->limit));
+    json_object_object_add(object, "notes", notes_json(vm->notes));
+    return object;
+}
+
+static json_object *events_json(const KpNamedProfile *named)
+{
+    const KpRunRecord *run = kp_roster_run(named->roster);
+    json_object *array = json_object_new_array();
+
+    for (size_t i = 0; i < MIN(run->n_events, G_N_ELEMENTS(named->event_samples)); i++) {
+        json_object *event = json_object_new_object();
+
+        json_object_object_add(event, "event", kp_json_text(run->events[i]));
+        json_object_object_add(event, "samples", kp_json_count(named->event_samples[i]));
+        json_object_array_add(array, event);
+    }
+    return array;
+}
+
+json_object *kp_report_json(const KpNamedProfile *named, const KpReportView *view)
+{
+    json_object *document = kp_json_document();
+    json_object *vms = json_object_new_array();
+
+    for (unsigned i = 0; i < named->vms->len; i++)
+        json_object_array_add(vms, vm_json(named, &g_array_index(named->vms, KpVmProfile, i), view));
+    json_object_object_add(document, "event", kp_json_text(named->event));
+    json_object_object_add(document, "events", events_json(named));
+    json_object_object_add(document, "duration_s", kp_json_seconds(named->duration_ns));
+    json_object_object_add(document, "lost_samples", kp_json_count(named->lost_samples));
+    json_object_object_add(document, "throttles", kp_json_count(named->throttles));
+    json_object_object_add(document, "notes", notes_json(named->notes));
+    json_object_object_add(document, "vms", vms);
+    return document;
+}
+
+void kp_report_write_csv(const KpNamedProfile *named, const KpReportView *view, bool with_heading,
+                         FILE *out)
+{
+    for (unsigned i = 0; i < named->vms->len; i++) {
+        const KpVmProfile *vm = &g_array_index(named->vms, KpVmProfile, i);
+        g_auto(RowTable) rows = {0};
+        KpTable table = row_table(&rows, named, vm, &view->query);
+
+        if (i == 0 && with_heading)
+            kp_table_write_csv_heading(table, true, out);
+        kp_table_write_csv_rows(table, view->limit, vm->record->name, out);
+    }
+}
+
+static void warn_of(const GPtrArray *notes, const char *vm, GHashTable *shown)
+{
+    for (unsigned i = 0; i < notes->len; i++)
+        if (!shown || g_hash_table_add(shown, g_strconcat(notes->pdata[i], vm, NULL)))
+            kp_warn_about(vm, notes->pdata[i]);
+}
+
+void kp_report_warn(const KpNamedProfile *named, GHashTable *shown)
+{
+    warn_of(named->notes, NULL, shown);
+    for (unsigned i = 0; i < named->vms->len; i++) {
+        const KpVmProfile *vm = &g_array_index(named->vms, KpVmProfile, i);
+
+        warn_of(vm->notes, vm->record->name, shown);
+    }
+}

@@ -1,0 +1,24 @@
+/* src/output/report.h: the flat report of report and top, as text, JSON or CSV. */
+#pragma once
+
+#include "src/output/table.h"
+#include "src/profile/rows.h"
+
+typedef struct {
+    KpRowQuery query;
+    size_t limit; /* Rows for each VM; 0 for all. */
+} KpReportView;
+
+/* The run, then each VM's heading and rows. */
+void kp_report_write_text(const KpNamedProfile *named, const KpReportView *view, FILE *out);
+/* Parts of the above: one line on the run; a VM's name, times and kinds of sample. */
+void kp_report_write_run(const KpNamedProfile *named, FILE *out);
+void kp_report_write_vm_heading(const KpNamedProfile *named, const KpVmProfile *vm, FILE *out);
+
+/* Its "vms" are in the order of `named`. */
+json_object *kp_report_json(const KpNamedProfile *named, const KpReportView *view);
+void kp_report_write_csv(const KpNamedProfile *named, const KpReportView *view, bool with_heading,
+                         FILE *out);
+
+/* Each note, with its VM's name, on standard error. Those in `shown`, a set of strings, are not. */
+void kp_report_warn(const KpNamedProfile *named, GHashTable *shown);

@@ -1,0 +1,186 @@
+#include "src/profile/rows.h"
+
+#include <inttypes.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "src/profile/interner.h"
+
+bool kp_sort_keys_parse(const char *text, KpSortKeys *keys, GError **error)
+{
+    /* perf's own spellings work too. */
+    static const GDebugKey names[] = {
+        {"vm", 0},
+        {"vcpu", KP_SORT_VCPU},
+        {"task", KP_SORT_TASK},
+        {"comm", KP_SORT_TASK},
+        {"mode", KP_SORT_MODE},
+        {"module", KP_SORT_MODE | KP_SORT_MODULE},
+        {"dso", KP_SORT_MODE | KP_SORT_MODULE},
+        {"symbol", KP_SORT_DEFAULT},
+        {"sym", KP_SORT_DEFAULT},
+        {"srcline", KP_SORT_DEFAULT | KP_SORT_SRCLINE},
+    };
+    g_auto(GStrv) words = g_strsplit(!text ? "symbol" : *text ? text : ",", ",", -1);
+
+    *keys = 0;
+    for (char **word = words; *word; word++) {
+        size_t i = 0;
+
+        g_strstrip(*word);
+        while (i < G_N_ELEMENTS(names) && g_ascii_strcasecmp(*word, names[i].key) != 0)
+            i++;
+        if (i == G_N_ELEMENTS(names)) {
+            g_autofree char *shown = kp_printable(*word);
+            return kp_fail(error, KP_ERROR_USAGE,
+                           "there is no sort key '%s'\n"
+                           "Give some of vm, vcpu, task, mode, module, symbol and srcline.",
+                           shown);
+        }
+        *keys |= names[i].value;
+    }
+    return true;
+}
+
+KpDetail kp_sort_keys_detail(KpSortKeys keys)
+{
+    return (keys & KP_SORT_VCPU ? KP_DETAIL_THREADS : 0) |
+           (keys & (KP_SORT_SRCLINE | KP_SORT_OFFSET) ? KP_DETAIL_ADDRESSES : 0);
+}
+
+static uint64_t vcpu_number(const KpThreadRecord *thread)
+{
+    return thread->role == KP_ROLE__VCPU && thread->vcpu != KP_NO_VCPU ? thread->vcpu : KP_UNKNOWN;
+}
+
+static void add_place_in_function(const KpNamedProfile *named, const KpFrame *frame,
+                                  KpSortKeys keys, KpRowKey *key)
+{
+    char text[32];
+
+    if (keys & KP_SORT_SRCLINE)
+        kp_row_add_srcline(named, frame, key);
+    /* Where there is no line, the offset is the next best thing. */
+    if (keys & KP_SORT_OFFSET && !key->srcline && frame->name.symbol) {
+        g_snprintf(text, sizeof(text), "+0x%" PRIx64, frame->address - frame->name.start);
+        key->offset = kp_named_intern(named, text);
+    }
+}
+
+static KpRowKey key_of(const KpNamedProfile *named, const KpStack *stack, KpSortKeys keys)
+{
+    const KpFrame *frame = stack->frames[stack->n_frames - 1];
+    KpRowKey key = {.vcpu = KP_UNKNOWN, .tid = KP_UNKNOWN, .guest_pid = KP_UNKNOWN};
+
+    if (keys & KP_SORT_VCPU) {
+        const KpThreadRecord *thread = kp_roster_thread(named->roster, stack->thread);
+
+        key.role = kp_role_name(thread->role);
+        key.vcpu = vcpu_number(thread);
+        key.tid = thread->role == KP_ROLE__VCPU ? (uint32_t)thread->tid : KP_UNKNOWN;
+    }
+    if (keys & KP_SORT_TASK && stack->context && *stack->context->guest_comm) {
+        key.comm = kp_named_intern(named, stack->context->guest_comm);
+        key.guest_pid = (uint32_t)stack->context->guest_pid;
+    }
+    if (keys & KP_SORT_MODE)
+        key.mode = kp_mode_name(stack->mode);
+    if (keys & KP_SORT_MODULE)
+        key.module = frame->name.module;
+    if (keys & KP_SORT_SYMBOL)
+        key.symbol = frame->name.symbol;
+    add_place_in_function(named, frame, keys, &key);
+    return key;
+}
+
+static int compare_numbers(uint64_t a, uint64_t b)
+{
+    return (a > b) - (a < b);
+}
+
+/* Equal shares keep one order from run to run. */
+static int largest_first(const void *left, const void *right)
+{
+    const KpRow *a = left;
+    const KpRow *b = right;
+    int order = compare_numbers(b->weight, a->weight);
+
+    order = order ? order : g_strcmp0(a->key.symbol, b->key.symbol);
+    order = order ? order : g_strcmp0(a->key.mode, b->key.mode);
+    order = order ? order : g_strcmp0(a->key.module, b->key.module);
+    order = order ? order : g_strcmp0(a->key.srcline, b->key.srcline);
+    order = order ? order : g_strcmp0(a->key.offset, b->key.offset);
+    order = order ? order : compare_numbers(a->key.guest_pid, b->key.guest_pid);
+    return order ? order : compare_numbers(a->key.tid, b->key.tid);
+}
+
+GArray *kp_rows(const KpNamedProfile *named, const KpVmProfile *vm, const KpRowQuery *query)
+{
+    GArray *rows = g_array_new(FALSE, FALSE, sizeof(KpRow));
+    g_auto(KpInterner) keys = {0};
+
+    for (const KpStack *stack = vm->stacks; stack < vm->stacks + vm->n_stacks; stack++) {
+        if ((query->guest_only && !kp_mode_is_guest(stack->mode)) ||
+            (query->symbol &&
+             g_strcmp0(stack->frames[stack->n_frames - 1]->name.symbol, query->symbol) != 0))
+            continue;
+
+        KpRow first = {key_of(named, stack, query->keys)};
+        uint64_t words[sizeof(KpRowKey) / sizeof(uint64_t)];
+        memcpy(words, &first.key, sizeof(words));
+        uint32_t index = kp_intern(&keys, words, G_N_ELEMENTS(words));
+        if (index == rows->len)
+            g_array_append_val(rows, first);
+
+        KpRow *row = &g_array_index(rows, KpRow, index);
+        row->samples += stack->samples;
+        row->weight += stack->weight;
+        row->share = kp_share(row->weight, vm->weight);
+    }
+    g_array_sort(rows, largest_first);
+    return rows;
+}
+
+static int by_vcpu(const void *a, const void *b)
+{
+    return compare_numbers(((const KpTimeRow *)a)->vcpu, ((const KpTimeRow *)b)->vcpu);
+}
+
+bool kp_vm_times(const KpNamedProfile *named, const KpVmProfile *vm, KpVmTimes *times)
+{
+    KpTimeRow by_role[KP_ROLE__VHOST + 1];
+
+    times->vcpus = g_array_new(FALSE, FALSE, sizeof(KpTimeRow));
+    times->others = g_array_new(FALSE, FALSE, sizeof(KpTimeRow));
+    for (size_t role = 0; role < G_N_ELEMENTS(by_role); role++)
+        by_role[role] = (KpTimeRow){kp_role_name(role), KP_UNKNOWN, KP_UNKNOWN};
+
+    for (uint32_t i = 0; i < named->budgets->len; i++) {
+        const KpThreadRecord *thread = kp_roster_thread(named->roster, i);
+        const KpBudget *budget = &g_array_index(named->budgets, KpBudget, i);
+
+        if (!thread || thread->vm != vm->record->vm || !kp_vcpus_include(named->vcpus, thread) ||
+            (size_t)thread->role >= G_N_ELEMENTS(by_role) || !kp_budget_total_ns(budget))
+            continue;
+        kp_budget_add(&by_role[thread->role].budget, budget);
+        by_role[thread->role].threads++;
+        if (thread->role == KP_ROLE__VCPU) {
+            KpTimeRow row = {kp_role_name(thread->role), vcpu_number(thread), (uint32_t)thread->tid,
+                             1, *budget};
+            g_array_append_val(times->vcpus, row);
+        }
+    }
+    g_array_sort(times->vcpus, by_vcpu);
+    times->all_vcpus = by_role[KP_ROLE__VCPU];
+    for (size_t role = KP_ROLE__EMULATOR; role < G_N_ELEMENTS(by_role); role++)
+        if (by_role[role].threads)
+            g_array_append_val(times->others, by_role[role]);
+    return times->vcpus->len > 0;
+}
+
+void kp_vm_times_clear(KpVmTimes *times)
+{
+    g_clear_pointer(&times->vcpus, g_array_unref);
+    g_clear_pointer(&times->others, g_array_unref);
+}

@@ -1,0 +1,71 @@
+/* src/profile/rows.h: a VM's profile as flat rows: where samples fell, and where time went. */
+#pragma once
+
+#include "src/profile/profile.h"
+
+/* What rows are told apart by. They are always apart by VM. */
+typedef enum {
+    KP_SORT_VCPU = 1 << 0,
+    KP_SORT_TASK = 1 << 1,
+    KP_SORT_MODE = 1 << 2,
+    KP_SORT_MODULE = 1 << 3,
+    KP_SORT_SYMBOL = 1 << 4,
+    KP_SORT_SRCLINE = 1 << 5,
+    KP_SORT_OFFSET = 1 << 6,
+    KP_SORT_DEFAULT = KP_SORT_MODE | KP_SORT_MODULE | KP_SORT_SYMBOL,
+} KpSortKeys;
+
+/* Reads a list such as "vcpu,symbol". NULL is the default. */
+bool kp_sort_keys_parse(const char *text, KpSortKeys *keys, GError **error);
+/* What a profile must keep apart for these keys. */
+KpDetail kp_sort_keys_detail(KpSortKeys keys);
+
+/* What is unknown, or is not among the keys, is NULL or KP_UNKNOWN. Strings are interned. */
+typedef struct {
+    const char *role;
+    uint64_t vcpu;
+    uint64_t tid;
+    const char *comm;
+    uint64_t guest_pid;
+    const char *mode;
+    const char *module;
+    const char *symbol;
+    const char *offset;  /* Within the function, as "+0x1c". */
+    const char *srcline; /* "file:line" */
+    const char *inlined; /* The functions inlined there, innermost first. */
+} KpRowKey;
+
+typedef struct {
+    KpRowKey key;
+    uint64_t samples;
+    uint64_t weight;
+    double share; /* Of the VM's weight. */
+} KpRow;
+
+typedef struct {
+    KpSortKeys keys;
+    const char *symbol; /* Only samples in this function; NULL for all. */
+    bool guest_only;
+} KpRowQuery;
+
+/* KpRow, largest share first. */
+GArray *kp_rows(const KpNamedProfile *named, const KpVmProfile *vm, const KpRowQuery *query);
+
+typedef struct {
+    const char *role; /* "vcpu", "emulator", "io" or "vhost" */
+    uint64_t vcpu;    /* KP_UNKNOWN but for one vCPU. */
+    uint64_t tid;
+    uint64_t threads;
+    KpBudget budget;
+} KpTimeRow;
+
+typedef struct {
+    KpTimeRow all_vcpus;
+    GArray *vcpus;  /* KpTimeRow, by number. */
+    GArray *others; /* KpTimeRow, one for each other role. */
+} KpVmTimes;
+
+/* False, with empty arrays, if no time was accounted, as in a perf.data file. */
+bool kp_vm_times(const KpNamedProfile *named, const KpVmProfile *vm, KpVmTimes *times);
+void kp_vm_times_clear(KpVmTimes *times);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(KpVmTimes, kp_vm_times_clear)

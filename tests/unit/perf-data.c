@@ -1,0 +1,178 @@
+#include "tests/unit/test.h"
+
+#include <zstd.h>
+
+#include "base/perf-sample.h"
+#include "src/files/input.h"
+#include "src/files/perf-header.h"
+#include "tests/unit/streams.h"
+
+typedef struct {
+    KpSink sink;
+    uint64_t by_mode[KP_N_MODES];
+    uint64_t by_event[3];
+    uint64_t periods;
+    uint64_t lost;
+    unsigned n_cut_notes;
+} Totals;
+
+static void count_record(KpSink *sink, const KpRecord *record)
+{
+    if (record->kind_case == KP_RECORD__KIND_LOSS)
+        ((Totals *)sink)->lost += record->loss->lost_samples;
+    if (record->kind_case == KP_RECORD__KIND_NOTE && !strstr(record->note->text, "no guest samples"))
+        ((Totals *)sink)->n_cut_notes++;
+}
+
+static void count_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
+{
+    Totals *totals = (Totals *)sink;
+
+    for (size_t i = 0; i < n_samples; i++) {
+        totals->by_mode[samples[i].mode]++;
+        totals->by_event[MIN(samples[i].event, 2)]++;
+        totals->periods += samples[i].period;
+    }
+}
+
+Test(perf_data, real_files_have_perfs_counts)
+{
+    static const struct {
+        const char *name;
+        uint64_t kernel, user, first_event, periods, lost;
+    } cases[] = {
+        {"perf/hybrid_topology.perf.data", 7, 0, 7, 7048948},
+        {"perf/lost_samples-4.4.perf.data", 117, 74, 97, 0, 2},
+        {"perf/group_desc-4.14.perf.data", 11, 2, 7},
+        {"perf/callgraph-3.8.perf.data", 658, 1110, 1768, 291177942},
+        {"perf/piped.header_features-4.16.perf.data", 1, 1, 2, 500000},
+        {"perf/zstd-arm64-6.5.perf.data", 8, 0, 8, 2201546},
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autofree char *path = kp_test_data(cases[i].name);
+        Totals got = {{count_record, count_samples}};
+
+        cr_assert(kp_input_read(path, &got.sink, NULL), "%s", path);
+        cr_assert_eq(got.by_mode[KP_MODE_HOST_KERNEL], cases[i].kernel, "%s", path);
+        cr_assert_eq(got.by_mode[KP_MODE_HOST_USER], cases[i].user, "%s", path);
+        cr_assert_eq(got.by_event[0], cases[i].first_event, "%s", path);
+        cr_assert(!cases[i].periods || got.periods == cases[i].periods, "%s", path);
+        cr_assert_eq(got.lost, cases[i].lost, "%s", path);
+        cr_assert_eq(got.n_cut_notes, 0, "%s", path);
+    }
+}
+
+static void add_record(GByteArray *file, uint32_t type, uint16_t misc, const void *body, size_t size)
+{
+    struct perf_event_header head = {type, misc, sizeof(head) + size};
+
+    g_byte_array_append(file, (const uint8_t *)&head, sizeof(head));
+    g_byte_array_append(file, body, size);
+}
+
+static GByteArray *piped_file(void)
+{
+    struct perf_event_attr attr = {
+        .size = sizeof(attr),
+        .sample_period = 7,
+        .sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_CALLCHAIN,
+    };
+    GByteArray *file = g_byte_array_new();
+
+    g_byte_array_append(file, (const uint8_t *)"PERFILE2\x10\0\0\0\0\0\0\0", 16);
+    add_record(file, KP_PERF_RECORD_ATTR, 0, &attr, sizeof(attr));
+    return file;
+}
+
+#define GUEST_IP UINT64_C(0xffffffff81000010)
+#define GUEST_SAMPLE "0 7 ffffffff81000010 t0 c0 b0 e0 m0 0 kffffffff81000020"
+
+static void add_guest_sample(GByteArray *file)
+{
+    uint64_t body[] = {GUEST_IP, 0x200000001, 3, PERF_CONTEXT_KERNEL, GUEST_IP, GUEST_IP + 16};
+
+    /* As an x86 host before Linux 6.7 marks it. */
+    add_record(file, PERF_RECORD_SAMPLE, PERF_RECORD_MISC_GUEST_USER, body, sizeof(body));
+}
+
+Test(perf_data, cut_at_any_length_keeps_its_whole_samples)
+{
+    g_autoptr(GByteArray) file = piped_file();
+    size_t start = file->len;
+
+    for (int i = 0; i < 3; i++)
+        add_guest_sample(file);
+    size_t each = (file->len - start) / 3;
+    for (size_t length = 1; length <= file->len; length++) {
+        g_auto(KpCapture) read = kp_capture();
+        size_t n_whole = length < start ? 0 : (length - start) / each;
+
+        cr_assert_eq(kp_read_bytes(file->data, length, &read.sink, NULL), n_whole > 0);
+        cr_assert_eq(read.samples->len, n_whole);
+        if (n_whole) {
+            cr_assert_str_eq(read.samples->pdata[n_whole - 1], GUEST_SAMPLE);
+            cr_assert_eq(strstr(read.notes->str, "cut off") != NULL, (length - start) % each != 0);
+        }
+    }
+}
+
+Test(perf_data, a_record_may_span_compressed_records)
+{
+    enum { N_SAMPLES = 20000, PIECE_BYTES = 13 };
+    g_autoptr(GByteArray) plain = g_byte_array_new();
+
+    for (int i = 0; i < N_SAMPLES; i++)
+        add_guest_sample(plain);
+    g_autofree uint8_t *packed = g_malloc(plain->len);
+    size_t packed_bytes = ZSTD_compress(packed, plain->len, plain->data, plain->len, 1);
+
+    for (int with_length = 0; with_length <= 1; with_length++) {
+        g_autoptr(GByteArray) file = piped_file();
+        g_auto(KpCapture) read = kp_capture();
+
+        for (size_t at = 0; at < packed_bytes; at += PIECE_BYTES) {
+            uint64_t body[3] = {MIN(PIECE_BYTES, packed_bytes - at)};
+
+            memcpy(body + 1, packed + at, body[0]);
+            if (with_length)
+                add_record(file, KP_PERF_RECORD_COMPRESSED2, 0, body, sizeof(body));
+            else
+                add_record(file, KP_PERF_RECORD_COMPRESSED, 0, body + 1, body[0]);
+        }
+        add_guest_sample(file);
+        cr_assert(kp_read_bytes(file->data, file->len, &read.sink, NULL));
+        cr_assert_eq(read.samples->len, N_SAMPLES + 1);
+        cr_assert_str_eq(read.samples->pdata[N_SAMPLES], GUEST_SAMPLE);
+        cr_assert_str_empty(read.notes->str);
+    }
+}
+
+Test(perf_sample, the_event_decides_the_side)
+{
+    static const struct {
+        uint32_t type;
+        bool exclude_host, exclude_guest, header_tells_side;
+        KpMode marked, want;
+        bool keeps_address;
+    } cases[] = {
+        {PERF_TYPE_HARDWARE, 1, 0, true, KP_MODE_GUEST_USER, KP_MODE_GUEST_USER, true},
+        {PERF_TYPE_HARDWARE, 1, 0, true, KP_MODE_HOST_KERNEL, KP_MODE_GUEST_KERNEL, false},
+        {PERF_TYPE_HARDWARE, 0, 1, false, KP_MODE_GUEST_KERNEL, KP_MODE_HOST_KERNEL, false},
+        {PERF_TYPE_HARDWARE, 0, 0, false, KP_MODE_GUEST_KERNEL, KP_MODE_UNKNOWN, false},
+        {PERF_TYPE_SOFTWARE, 0, 1, true, KP_MODE_GUEST_KERNEL, KP_MODE_GUEST_KERNEL, true},
+        {PERF_TYPE_SOFTWARE, 0, 0, false, KP_MODE_GUEST_KERNEL, KP_MODE_UNKNOWN, false},
+        {PERF_TYPE_SOFTWARE, 0, 0, false, KP_MODE_HOST_USER, KP_MODE_HOST_USER, true},
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        struct perf_event_attr attr = {.type = cases[i].type,
+                                       .exclude_host = cases[i].exclude_host,
+                                       .exclude_guest = cases[i].exclude_guest};
+        KpSample sample = {.address = 1, .mode = cases[i].marked};
+
+        kp_perf_sample_settle_side(&sample, &attr, cases[i].header_tells_side);
+        cr_assert_eq(sample.mode, cases[i].want, "case %zu", i);
+        cr_assert_eq(sample.address, cases[i].keeps_address, "case %zu", i);
+    }
+}

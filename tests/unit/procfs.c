@@ -1,0 +1,36 @@
+#include "tests/unit/test.h"
+
+#include "base/units.h"
+#include "kvm/procfs.h"
+
+Test(procfs, a_task_name_may_hold_anything)
+{
+    KpTaskStat stat;
+
+    cr_assert(kp_task_stat_parse("7 (a) S (b\n) R 4 5 6 7 -1 9 10 11 12 13 14 15 16 17 -18 19 20 21 "
+                                 "22 23 24 25 26 27 28 29 30 31 32 33 34 35 36 37 38 39 40 41 42 43 44\n",
+                                 &stat));
+    cr_assert_str_eq(stat.comm, "a) S (b\n");
+    cr_assert(stat.state == 'R' && stat.major_faults == 12 && stat.user_ticks == 14 &&
+              stat.start_ticks == 22 && stat.last_cpu == 39 && stat.guest_ticks == 43);
+    cr_assert_not(kp_task_stat_parse("7 (a) R 4 5", &stat));
+}
+
+Test(procfs, a_key_is_a_whole_word_at_a_line_start)
+{
+    const char *text = "nr_throttled 1\nthrottled_usec 2\nthrottled:\t3\n";
+
+    cr_assert_eq(kp_keyed_number(text, "throttled"), 3);
+    cr_assert_eq(kp_keyed_number(text, "usec"), KP_UNKNOWN);
+}
+
+Test(procfs, cpu_lists)
+{
+    static const char *const junk[] = {"3-1", "1,1", "0-99999999999", "1;2", "-1", "x"};
+    g_autoptr(GArray) cpus = kp_cpu_list_parse("0-2,8\n");
+
+    cr_assert_eq(cpus->len, 4);
+    cr_assert_arr_eq(cpus->data, ((uint32_t[]){0, 1, 2, 8}), 4 * sizeof(uint32_t));
+    for (size_t i = 0; i < G_N_ELEMENTS(junk); i++)
+        cr_assert_null(kp_cpu_list_parse(junk[i]), "%s", junk[i]);
+}

@@ -1,0 +1,165 @@
+#include "tests/unit/test.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "src/files/recorder.h"
+#include "src/files/recording.h"
+#include "tests/unit/streams.h"
+
+#define N_CHUNKS 4
+
+typedef struct {
+    KpCapture sent;
+    uint8_t *bytes;
+    size_t size_bytes;
+    size_t chunk_ends[N_CHUNKS];
+} Written;
+
+static void written_clear(Written *written)
+{
+    kp_capture_clear(&written->sent);
+    g_free(written->bytes);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Written, written_clear)
+
+static void write_recording(Written *written, guint32 seed, size_t samples_per_flush)
+{
+    g_autoptr(KpScratch) directory = kp_scratch_new();
+    g_autofree char *path = g_build_filename(directory, "r", NULL);
+    g_autoptr(KpRecorder) recorder = kp_recorder_new(path);
+    g_autoptr(GRand) random = g_rand_new_with_seed(seed);
+
+    written->sent = kp_capture();
+    KpTee both = kp_tee(kp_recorder_sink(recorder), &written->sent.sink);
+    kp_send_test_run(&both.sink);
+    for (size_t i = 0; i < N_CHUNKS; i++) {
+        kp_send_random_samples(&both.sink, random, samples_per_flush);
+        kp_send_clock(&both.sink, i, i + 1 == N_CHUNKS);
+        cr_assert(kp_recorder_flush(recorder, NULL));
+        written->chunk_ends[i] = kp_recorder_totals(recorder)->size_bytes;
+    }
+    cr_assert(g_file_get_contents(path, (char **)&written->bytes, &written->size_bytes, NULL));
+}
+
+Test(recording, gives_back_every_sample_and_record)
+{
+    for (guint32 seed = 1; seed <= 4; seed++) {
+        g_auto(Written) written = {0};
+        g_auto(KpCapture) read = kp_capture();
+
+        write_recording(&written, seed, seed == 1 ? 20000 : 300);
+        cr_assert(kp_read_bytes(written.bytes, written.size_bytes, &read.sink, NULL));
+        cr_assert_eq(read.records->len, written.sent.records->len);
+        cr_assert_eq(read.samples->len, written.sent.samples->len);
+        cr_assert_str_empty(read.notes->str);
+        for (unsigned i = 0; i < read.samples->len; i++)
+            if (!g_str_equal(read.samples->pdata[i], written.sent.samples->pdata[i]))
+                cr_assert_str_eq(read.samples->pdata[i], written.sent.samples->pdata[i]);
+    }
+}
+
+Test(recording, cut_at_any_length_keeps_its_whole_chunks)
+{
+    g_auto(Written) written = {0};
+
+    write_recording(&written, 5, 3);
+    for (size_t length = 1, n_whole = 0; length < written.size_bytes; length++) {
+        g_auto(KpCapture) read = kp_capture();
+        g_autoptr(GError) error = NULL;
+
+        n_whole += length == written.chunk_ends[n_whole];
+        kp_read_bytes(written.bytes, length, &read.sink, &error);
+        cr_assert_eq(read.samples->len, 3 * n_whole, "at %zu", length);
+        if (n_whole)
+            cr_assert(!error && strstr(read.notes->str, "cut off"), "at %zu", length);
+        else
+            kp_assert_error(error, KP_ERROR_MALFORMED, "cut off");
+    }
+}
+
+Test(recording, a_flipped_byte_costs_one_chunk_at_most)
+{
+    g_auto(Written) written = {0};
+
+    write_recording(&written, 6, 3);
+    for (size_t at = 0; at < written.size_bytes; at++) {
+        g_auto(KpCapture) read = kp_capture();
+
+        written.bytes[at] ^= 0x55;
+        cr_assert(kp_read_bytes(written.bytes, written.size_bytes, &read.sink, NULL), "at %zu", at);
+        written.bytes[at] ^= 0x55;
+        cr_assert_geq(read.samples->len, 3 * (N_CHUNKS - 1), "at %zu", at);
+        cr_assert(read.samples->len == 3 * N_CHUNKS || strstr(read.notes->str, "damaged"));
+        cr_assert_eq(((KpRecord *)read.records->pdata[0])->kind_case, KP_RECORD__KIND_RUN);
+        for (unsigned i = 0; i < read.samples->len; i++)
+            cr_assert(g_ptr_array_find_with_equal_func(written.sent.samples, read.samples->pdata[i],
+                                                       g_str_equal, NULL));
+    }
+}
+
+Test(recording, a_later_version_is_refused)
+{
+    KpRecordingHeader header = {KP_RECORDING_MAGIC, KP_RECORDING_VERSION + 1};
+    g_autoptr(GError) error = NULL;
+
+    header.crc = kp_header_crc(&header);
+    cr_assert_not(kp_read_bytes(&header, sizeof(header), NULL, &error));
+    kp_assert_error(error, KP_ERROR_UNSUPPORTED, "format version 2");
+}
+
+static bool record_to(const char *path, GError **error)
+{
+    g_autoptr(KpRecorder) recorder = kp_recorder_new(path);
+
+    return kp_recorder_flush(recorder, error);
+}
+
+static void assert_holds(const char *directory, const char *name, const char *want)
+{
+    g_autofree char *path = g_build_filename(directory, name, NULL);
+    g_autofree char *got = NULL;
+
+    cr_assert(g_file_get_contents(path, &got, NULL, NULL), "no %s", name);
+    cr_assert_str_eq(got, want);
+}
+
+Test(recording, never_overwrites_an_earlier_file)
+{
+    g_autoptr(KpScratch) directory = kp_scratch_new();
+    g_autofree char *path = g_build_filename(directory, "r", NULL);
+    struct stat file;
+
+    for (const char *const *text = (const char *[]){"first", "second", NULL}; *text; text++) {
+        cr_assert(g_file_set_contents(path, *text, -1, NULL));
+        cr_assert(record_to(path, NULL));
+    }
+    assert_holds(directory, "r.old", "first");
+    assert_holds(directory, "r.old.2", "second");
+    cr_assert_eq(stat(path, &file), 0);
+    cr_assert_eq(file.st_mode & 0777, 0600);
+}
+
+Test(recording, writes_through_no_planted_link)
+{
+    g_autoptr(KpScratch) directory = kp_scratch_new();
+    g_autofree char *victim = g_build_filename(directory, "victim", NULL);
+    g_autofree char *soft = g_build_filename(directory, "soft", NULL);
+    g_autofree char *hard = g_build_filename(directory, "hard", NULL);
+    g_autoptr(GError) error = NULL;
+
+    cr_assert(g_file_set_contents(victim, "mine", -1, NULL));
+    cr_assert(symlink(victim, soft) == 0 && link(victim, hard) == 0);
+    cr_assert_not(record_to(soft, &error));
+    kp_assert_error(error, KP_ERROR_FAILED, "is a link");
+    cr_assert(record_to(hard, NULL));
+    assert_holds(directory, "victim", "mine");
+}
+
+Test(recording, a_full_disk_is_named)
+{
+    g_autoptr(GError) error = NULL;
+
+    cr_assert_not(record_to("/dev/full", &error));
+    kp_assert_error(error, KP_ERROR_FAILED, "No space left");
+}
