@@ -1,0 +1,80 @@
+load common
+
+setup() {
+    cd "$BATS_TEST_TMPDIR" || return
+    make_input=$(dirname "$KVMPROF")/make-input
+}
+
+@test "every function in a perf.data file has its expected count" {
+    need_shared
+    command -v python3 || skip "no python3"
+    tar -xf "$shared/data/symbols/ubuntu-5.4-x86_64-kaslr.kallsyms.tgz"
+    for depth in 0 5; do
+        "$shared/tools/make-perf-data" kallsyms perf.data --samples 30000 --depth $depth >want.json
+        kvmprof report -i perf.data --guestkallsyms kallsyms --format json >got.json
+        jq -e --slurpfile want want.json \
+            '(.vms[0].symbols | map({(.symbol): .samples}) | add) == $want[0]' got.json
+    done
+}
+
+@test "a recording and a perf.data file of the same samples give the same rows" {
+    "$make_input" kallsyms kallsyms
+    "$make_input" perf perf.data
+    "$make_input" recording kvmprof.data
+    kvmprof report --format csv | cut -d, -f2- >recording.csv
+    kvmprof report -i perf.data --guestkallsyms kallsyms --format csv | cut -d, -f2- >perf.csv
+    (($(wc -l <recording.csv) > 1000))
+    cmp recording.csv perf.csv
+}
+
+@test "a recording reads from a pipe, by VM, vCPU and time" {
+    "$make_input" --vms 3 --samples 12000 recording input
+    kvmprof report -i - -d vm1 --vcpu 2-3 --time 0.5,1.5 --sort vcpu --format json < <(cat input) >got.json
+    jq -e '.duration_s == 1 and (.vms | map(.name)) == ["vm1"]
+        and (.vms[0].symbols | map([.vcpu, .samples])) == [[2, 500], [3, 500]]' got.json
+}
+
+@test "a cut-off recording reports what is whole, and says so" {
+    "$make_input" --functions 10 recording input
+    run -0 --separate-stderr kvmprof report -i <(head -c -1 input) --format json
+    jq -e '.vms[0].total_samples == 9000' <<<"$output"
+    # shellcheck disable=SC2154 # run sets it.
+    [[ $stderr == *"cut off"* ]]
+}
+
+@test "a file that cannot be read gets a cause and a fix" {
+    "$make_input" perf perf.data
+    head -c 200 perf.data >short
+    gzip -k perf.data
+    touch empty
+    fails 1 "there is no file kvmprof.data" report
+    fails 1 "it is empty" report -i empty
+    fails 1 "cut off" report -i short
+    fails 1 "compressed" report -i perf.data.gz
+    fails 1 "neither a recording nor" report -i "$BATS_TEST_FILENAME"
+    fails 1 "Is a directory" report -i .
+}
+
+@test "a report is never empty" {
+    "$make_input" recording kvmprof.data
+    fails 1 "no VM 'db1'" report -d db1
+    fails 1 "no samples" report --host-only
+    fails 1 "no samples" report --time 1h,
+    fails 2 "no sort key 'cpu'" report --sort cpu
+    fails 2 "not a range" report --time 5
+}
+
+@test "a closed pipe ends a report quietly" {
+    "$make_input" recording kvmprof.data
+    run -0 bash -c "'$KVMPROF' report --format csv | head -n 1"
+    [[ $output == vm,symbol,module,mode,samples,share,period ]]
+}
+
+@test "wrong sampling options are refused before anything is opened" {
+    fails 2 "leave nothing" record --guest-only --host-only
+    fails 2 "both set the rate" record -F 99 -c 1000
+    fails 2 "-F cannot be '0'" record -F 0
+    fails 2 "not a length of time" record --duration soon
+    fails 2 "Unknown option --gust-only" record --gust-only
+    [[ ! -e kvmprof.data ]]
+}

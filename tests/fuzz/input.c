@@ -1,0 +1,47 @@
+/* Recordings and perf.data files, through to a report. The first byte picks what the rest is. */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/output-file.h"
+#include "src/files/chunk.h"
+#include "src/files/input.h"
+#include "src/output/report.h"
+
+static void read_file(const char *magic, const uint8_t *data, size_t size, KpSink *sink)
+{
+    int fd = memfd_create("input", 0);
+    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", fd);
+
+    if (kp_write_all(fd, magic, strlen(magic)) && kp_write_all(fd, data, size))
+        kp_input_read(path, sink, NULL);
+    close(fd);
+}
+
+/* Checksums would keep the fuzzer out of a chunk's contents. */
+static void read_chunk(const uint8_t *data, size_t size, KpSink *sink)
+{
+    g_autofree uint64_t *contents = g_malloc(size + 1);
+
+    kp_chunk_read(memcpy(contents, data, size), size, true, sink);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    g_autoptr(KpNames) names = kp_names_new(&(KpSymbolFiles){0}, NULL);
+    g_autoptr(KpProfile) profile = kp_profile_new(&(KpProfileFilter){0}, KP_DETAIL_STACKS, names);
+    KpReportView view = {{KP_SORT_DEFAULT | KP_SORT_VCPU | KP_SORT_TASK}};
+    KpSink *sink = kp_profile_sink(profile);
+
+    if (size && data[0] == 'c')
+        read_chunk(data + 1, size - 1, sink);
+    else if (size)
+        read_file(data[0] == 'P' ? "P" : "K", data + 1, size - 1, sink);
+
+    g_autoptr(KpNamedProfile) named = kp_profile_name(profile, NULL);
+    FILE *out = fopen("/dev/null", "w");
+    kp_report_write_text(named, &view, out);
+    kp_report_write_csv(named, &view, true, out);
+    kp_json_write(kp_report_json(named, &view), out);
+    fclose(out);
+    return 0;
+}
