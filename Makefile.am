@@ -18,7 +18,7 @@ include man/files.am
 include tests/files.am
 
 EXTRA_DIST = $(protos) $(bpf_sources) $(assets) $(man_sources) $(man_parts) \
-	.clang-format .clang-tidy docs tests/cli tests/fuzz tests/bench
+	LICENSE .clang-format .clang-tidy docs tests/cli tests/fuzz tests/bench
 BUILT_SOURCES = $(proto_code) $(skeletons)
 CLEANFILES = $(BUILT_SOURCES) $(bpf_sources:.c=.o) $(man_pages)
 
@@ -39,7 +39,7 @@ skeletons = $(bpf_sources:.bpf.c=.skel.h)
 bpf_flags = -target bpf -mcpu=v3 -O2 -g -Wall $(WERROR_CFLAGS) -D__TARGET_ARCH_$(BPF_ARCH) \
 	-I$(top_srcdir) -idirafter /usr/include/$(build_cpu)-linux-gnu
 
-%.skel.h: %.bpf.c $(bpf_headers)
+%.skel.h: %.bpf.c $(bpf_headers) $(wildcard $(top_srcdir)/base/snapshot.h)
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(CLANG) $(bpf_flags) -c $< -o $*.bpf.o && \
 	$(BPFTOOL) gen object $*.linked.o $*.bpf.o && \
 	$(BPFTOOL) gen skeleton $*.linked.o name kp_$(subst -,_,$(*F))_bpf >$@.tmp && \
@@ -56,3 +56,4 @@ $(man_pages): %: %.in $(man_parts)
 	$(SED) 's/@''VERSION@/$(VERSION)/' >$@
 
 include tests/rules.am
+include src/output/rules.am

@@ -191,6 +191,9 @@ static void add_shared_entries(GOptionGroup *group, KpOptions *options, KpOption
          {LIST("guestvmlinux", 0, files->vmlinux, "[VM=]FILE", "A guest's vmlinux")}},
         {KP_OPT_SYMBOL_FILES,
          {TEXT("guestmount", 0, files->mount, "DIR", "Guests' root file systems, as DIR/PID")}},
+        {KP_OPT_SYMBOL_FILES,
+         {LIST("debug-dir", 0, files->debug_dirs, "DIR",
+               "Where debug files are; repeatable (default: /usr/lib/debug)")}},
         {KP_OPT_INPUT, {TEXT("input", 'i', options->input_path, "FILE", "A recording to read")}},
         {KP_OPT_INPUT,
          {TEXT("time", 0, options->time_range, "FROM,TO",
@@ -286,6 +289,7 @@ void kp_options_clear(KpOptions *options)
     g_strfreev(options->live.symbol_files.modules);
     g_strfreev(options->live.symbol_files.vmlinux);
     g_free(options->live.symbol_files.mount);
+    g_strfreev(options->live.symbol_files.debug_dirs);
     g_free(options->input_path);
     g_free(options->time_range);
     g_free(options->output_path);

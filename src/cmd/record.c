@@ -36,7 +36,8 @@ static void on_record(KpSink *sink, const KpRecord *record)
         kp_roster_add(recording->roster, record);
     if (record->kind_case != KP_RECORD__KIND_NOTE)
         return;
-    const KpVmRecord *vm = record->note->has_vm ? kp_roster_vm(recording->roster, record->note->vm) : NULL;
+    const KpVmRecord *vm =
+        record->note->has_vm ? kp_roster_vm(recording->roster, record->note->vm) : NULL;
     erase_progress(recording);
     kp_warn_about(vm ? vm->name : NULL, record->note->text);
 }
@@ -102,12 +103,15 @@ static bool run(const KpOptions *options, GError **error)
 
     g_autoptr(KpRoster) roster = kp_roster_new();
     g_autoptr(KpRecorder) recorder = kp_recorder_new(path);
-    Recording recording = {{on_record}, roster, recorder,
+    Recording recording = {{on_record},
+                           roster,
+                           recorder,
                            .shows_progress = isatty(STDERR_FILENO) && !options->arguments[0]};
     KpTee both = kp_tee(kp_recorder_sink(recorder), &recording.sink);
     g_autoptr(KpVms) vms = kp_vms_open(&target, error);
     g_autoptr(KpLive) live = vms ? kp_live_start(vms, &live_options, &both.sink, error) : NULL;
-    KpTicker ticker = {KP_NS_PER_S / FLUSHES_PER_S, options->duration_ns, 0, options->arguments, tick, &recording};
+    KpTicker ticker = {
+        KP_NS_PER_S / FLUSHES_PER_S, options->duration_ns, 0, options->arguments, tick, &recording};
 
     recording.live = live;
     recording.start_ns = kp_now_ns();
@@ -125,7 +129,7 @@ const KpCommand kp_cmd_record = {
                 "  kvmprof record --domain vm1 --guest-only\n"
                 "  kvmprof record -g --guest-tasks -o stacks.data -- sleep 10\n",
     .option_sets = KP_OPT_TARGET | KP_OPT_DURATION | KP_OPT_SIDES | KP_OPT_EVENTS | KP_OPT_RATE |
-                   KP_OPT_CALL_GRAPH | KP_OPT_CALLCHAINS | KP_OPT_GUEST_TASKS | KP_OPT_GUEST_MEMORY |
-                   KP_OPT_SYMBOL_FILES | KP_OPT_OUTPUT,
+                   KP_OPT_CALL_GRAPH | KP_OPT_CALLCHAINS | KP_OPT_GUEST_TASKS |
+                   KP_OPT_GUEST_MEMORY | KP_OPT_SYMBOL_FILES | KP_OPT_OUTPUT,
     .run = run,
 };

@@ -1,10 +1,10 @@
 /* src/cmd/report.c: read a recording, sum it, name it, show it. */
+#include "src/output/report.h"
 #include "base/error.h"
 #include "base/output-file.h"
 #include "kvm/procfs.h"
 #include "src/cmd/command.h"
 #include "src/files/input.h"
-#include "src/output/report.h"
 
 #define TEXT_ROWS 15
 
@@ -25,8 +25,9 @@ static bool has_samples(const KpNamedProfile *named, GError **error)
     for (unsigned i = 0; i < named->vms->len; i++)
         if (g_array_index(named->vms, KpVmProfile, i).n_stacks)
             return true;
-    return kp_fail(error, KP_ERROR_NOT_FOUND,
-                   "there are no samples to show\nLoosen the filters, or record while a VM is busy.");
+    return kp_fail(
+        error, KP_ERROR_NOT_FOUND,
+        "there are no samples to show\nLoosen the filters, or record while a VM is busy.");
 }
 
 static bool run(const KpOptions *options, GError **error)
@@ -46,8 +47,9 @@ static bool run(const KpOptions *options, GError **error)
     };
 
     if (vcpu_list && (!vcpus || !vcpus->len))
-        return kp_fail(error, KP_ERROR_USAGE,
-                       "--vcpu is not a list of numbers\nGive them in ascending order, as in 0,2-3.");
+        return kp_fail(
+            error, KP_ERROR_USAGE,
+            "--vcpu is not a list of numbers\nGive them in ascending order, as in 0,2-3.");
     if (!kp_sort_keys_parse(sort_keys, &view.query.keys, error))
         return false;
     if (symbol)
@@ -56,7 +58,8 @@ static bool run(const KpOptions *options, GError **error)
     g_autoptr(KpNames) names = kp_names_new(&options->live.symbol_files, error);
     if (!names)
         return false;
-    g_autoptr(KpProfile) profile = kp_profile_new(&filter, kp_sort_keys_detail(view.query.keys), names);
+    g_autoptr(KpProfile) profile =
+        kp_profile_new(&filter, kp_sort_keys_detail(view.query.keys), names);
     if (!kp_input_read(options->input_path ? options->input_path : KP_DEFAULT_RECORDING,
                        kp_profile_sink(profile), error))
         return false;

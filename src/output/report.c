@@ -68,8 +68,7 @@ static uint64_t total_samples(const KpVmProfile *vm)
     return total;
 }
 
-/* Of the guest kernel's samples. NAN if no stacks were taken. */
-static double complete_share(const KpNamedProfile *named, const KpVmProfile *vm)
+double kp_complete_share(const KpNamedProfile *named, const KpVmProfile *vm)
 {
     uint64_t n_complete = 0;
 
@@ -157,10 +156,11 @@ static void write_times(const KpNamedProfile *named, const KpVmProfile *vm, FILE
 static void write_modes(const KpNamedProfile *named, const KpVmProfile *vm, FILE *out)
 {
     static const char *const labels[] = {"guest kernel", "guest user", "host kernel", "host user"};
-    double complete = complete_share(named, vm);
+    double complete = kp_complete_share(named, vm);
 
     fprintf(out, "  %" PRIu64 " samples", total_samples(vm));
-    for (KpMode mode = 0; mode < KP_MODE_UNKNOWN && vm->weight && !vm->samples[KP_MODE_UNKNOWN]; mode++)
+    for (KpMode mode = 0; mode < KP_MODE_UNKNOWN && vm->weight && !vm->samples[KP_MODE_UNKNOWN];
+         mode++)
         fprintf(out, "%s %s %.1f%%", mode ? "," : ":", labels[mode],
                 100 * kp_share(vm->weights[mode], vm->weight));
     fputs(vm->samples[KP_MODE_UNKNOWN] ? ", not told apart by side\n" : "\n", out);
@@ -201,7 +201,8 @@ static void write_rows(const KpNamedProfile *named, const KpVmProfile *vm, const
 
 void kp_report_write_text(const KpNamedProfile *named, const KpReportView *view, FILE *out)
 {
-    bool with_tasks = kp_roster_run(named->roster)->has_tasks && view->query.keys == KP_SORT_DEFAULT;
+    bool with_tasks =
+        kp_roster_run(named->roster)->has_tasks && view->query.keys == KP_SORT_DEFAULT;
 
     kp_report_write_run(named, out);
     for (unsigned i = 0; i < named->vms->len; i++) {
@@ -214,7 +215,7 @@ void kp_report_write_text(const KpNamedProfile *named, const KpReportView *view,
     }
 }
 
-static json_object *split_json(const KpBudget *budget)
+json_object *kp_split_json(const KpBudget *budget)
 {
     KpTimeSplit split = {KP_UNKNOWN, KP_UNKNOWN, KP_UNKNOWN, KP_UNKNOWN};
     json_object *object = json_object_new_object();
@@ -230,11 +231,12 @@ static json_object *split_json(const KpBudget *budget)
 
 static json_object *time_rows_json(const GArray *rows, const KpColumn columns[2])
 {
-    json_object *array = kp_table_json((KpTable){columns, 2, rows->data, rows->len, sizeof(KpTimeRow)}, 0);
+    json_object *array =
+        kp_table_json((KpTable){columns, 2, rows->data, rows->len, sizeof(KpTimeRow)}, 0);
 
     for (unsigned i = 0; i < rows->len; i++)
         json_object_object_add(json_object_array_get_idx(array, i), "time_s",
-                               split_json(&g_array_index(rows, KpTimeRow, i).budget));
+                               kp_split_json(&g_array_index(rows, KpTimeRow, i).budget));
     return array;
 }
 
@@ -251,7 +253,7 @@ static void add_times_json(json_object *object, const KpNamedProfile *named, con
     g_auto(KpVmTimes) times = {0};
 
     kp_vm_times(named, vm, &times);
-    json_object_object_add(object, "time_s", split_json(&times.all_vcpus.budget));
+    json_object_object_add(object, "time_s", kp_split_json(&times.all_vcpus.budget));
     json_object_object_add(object, "vcpus", time_rows_json(times.vcpus, vcpu_columns));
     json_object_object_add(object, "other_threads", time_rows_json(times.others, role_columns));
 }
@@ -265,8 +267,9 @@ static void add_modes_json(json_object *object, const KpVmProfile *vm)
     for (KpMode mode = 0; mode < KP_MODE_UNKNOWN; mode++) {
         json_object_object_add(samples, kp_mode_name(mode),
                                kp_json_count(known ? vm->samples[mode] : KP_UNKNOWN));
-        json_object_object_add(shares, kp_mode_name(mode),
-                               kp_json_number(known ? kp_share(vm->weights[mode], vm->weight) : NAN));
+        json_object_object_add(
+            shares, kp_mode_name(mode),
+            kp_json_number(known ? kp_share(vm->weights[mode], vm->weight) : NAN));
     }
     json_object_object_add(object, "total_samples", kp_json_count(total_samples(vm)));
     json_object_object_add(object, "samples", samples);
@@ -304,7 +307,7 @@ static json_object *vm_json(const KpNamedProfile *named, const KpVmProfile *vm,
     json_object_object_add(object, "project", kp_json_text(record->project));
     add_times_json(object, named, vm);
     add_modes_json(object, vm);
-    json_object_object_add(object, "complete_stacks", kp_json_number(complete_share(named, vm)));
+    json_object_object_add(object, "complete_stacks", kp_json_number(kp_complete_share(named, vm)));
     json_object_object_add(object, "symbols", rows_json(named, vm, &view->query, view->limit));
     if (kp_roster_run(named->roster)->has_tasks)
         json_object_object_add(object, "tasks", rows_json(named, vm, &task_query, view->limit));
@@ -333,7 +336,8 @@ json_object *kp_report_json(const KpNamedProfile *named, const KpReportView *vie
     json_object *vms = json_object_new_array();
 
     for (unsigned i = 0; i < named->vms->len; i++)
-        json_object_array_add(vms, vm_json(named, &g_array_index(named->vms, KpVmProfile, i), view));
+        json_object_array_add(vms,
+                              vm_json(named, &g_array_index(named->vms, KpVmProfile, i), view));
     json_object_object_add(document, "event", kp_json_text(named->event));
     json_object_object_add(document, "events", events_json(named));
     json_object_object_add(document, "duration_s", kp_json_seconds(named->duration_ns));

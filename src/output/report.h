@@ -15,6 +15,10 @@ void kp_report_write_text(const KpNamedProfile *named, const KpReportView *view,
 void kp_report_write_run(const KpNamedProfile *named, FILE *out);
 void kp_report_write_vm_heading(const KpNamedProfile *named, const KpVmProfile *vm, FILE *out);
 
+/* Of the guest kernel's samples. NAN if no stacks were taken. */
+double kp_complete_share(const KpNamedProfile *named, const KpVmProfile *vm);
+/* A "time_s" object. */
+json_object *kp_split_json(const KpBudget *budget);
 /* Its "vms" are in the order of `named`. */
 json_object *kp_report_json(const KpNamedProfile *named, const KpReportView *view);
 void kp_report_write_csv(const KpNamedProfile *named, const KpReportView *view, bool with_heading,

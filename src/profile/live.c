@@ -4,7 +4,10 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "kvm/exits.h"
 #include "src/profile/namer.h"
+
+#define SLOW_EXIT_NS (10 * KP_NS_PER_MS)
 
 struct KpLive {
     KpVms *vms;
@@ -13,6 +16,7 @@ struct KpLive {
     KpNamer *namer;
     KpSampler *sampler;
     KpObserver *observer;
+    KpExits *exits;
     uint32_t n_explained_vms;
 };
 
@@ -81,6 +85,8 @@ KpLive *kp_live_start(KpVms *vms, const KpLiveOptions *options, KpSink *sink, GE
     if (!options->samples_only)
         live->observer = kp_observer_new(
             vms, options->with_diagnosis ? KP_OBSERVE_BLAME | KP_OBSERVE_EVIDENCE : 0);
+    if (options->with_diagnosis && !options->samples_only)
+        live->exits = kp_exits_new(vms, KP_EXITS_REASONS | KP_EXITS_CALLERS, SLOW_EXIT_NS);
 
     KpSink *head = kp_namer_sink(live->namer);
     send_run(live, options);
@@ -123,6 +129,8 @@ void kp_live_tick(KpLive *live, bool last)
     kp_vms_refresh(live->vms);
     if (live->observer)
         kp_observer_read(live->observer, live->sink);
+    if (live->exits)
+        kp_exits_read(live->exits, kp_namer_sink(live->namer));
     if (!last)
         kp_sampler_follow(live->sampler);
     explain_new_vms(live);
@@ -134,6 +142,7 @@ void kp_live_free(KpLive *live)
     kp_vms_set_sink(live->vms, NULL);
     g_clear_pointer(&live->sampler, kp_sampler_free);
     g_clear_pointer(&live->observer, kp_observer_free);
+    g_clear_pointer(&live->exits, kp_exits_free);
     g_clear_pointer(&live->namer, kp_namer_free);
     g_clear_pointer(&live->guests, kp_guest_kernels_free);
     g_free(live);

@@ -398,6 +398,8 @@ KpNamedProfile *kp_profile_name(KpProfile *profile, GError **error)
         g_propagate_error(error, g_error_copy(profile->error));
         return NULL;
     }
+    if (!kp_names_check(profile->names, error))
+        return NULL;
     for (char **domain = profile->filter.domains; domain && *domain; domain++)
         if (!check_domain(profile->roster, *domain, error))
             return NULL;

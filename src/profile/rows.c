@@ -54,13 +54,38 @@ static uint64_t vcpu_number(const KpThreadRecord *thread)
     return thread->role == KP_ROLE__VCPU && thread->vcpu != KP_NO_VCPU ? thread->vcpu : KP_UNKNOWN;
 }
 
+static void add_source_line(const KpNamedProfile *named, const KpFrame *frame, KpRowKey *key)
+{
+    KpSourceLine lines[KP_MAX_INLINE_DEPTH];
+    size_t n_lines =
+        frame->address ? kp_names_source(named->names, frame->space, frame->address, lines) : 0;
+    g_autoptr(GString) text = g_string_new(NULL);
+
+    for (size_t i = 0; i + 1 < n_lines; i++)
+        g_string_append_printf(text, "%s%s", i ? " < " : "",
+                               lines[i].function ? lines[i].function : "?");
+    key->inlined = kp_named_intern(named, text->str);
+    if (n_lines && lines[0].file) {
+        g_string_printf(text, "%s:%u", lines[0].file, (unsigned)lines[0].line);
+        key->srcline = kp_named_intern(named, text->str);
+    }
+}
+
+static void explain_missing_lines(const KpNamedProfile *named, const KpVmProfile *vm, KpSpace space)
+{
+    const char *problem = kp_names_source_problem(named->names, space);
+
+    if (problem && !g_ptr_array_find_with_equal_func(vm->notes, problem, g_str_equal, NULL))
+        g_ptr_array_add(vm->notes, g_strdup(problem));
+}
+
 static void add_place_in_function(const KpNamedProfile *named, const KpFrame *frame,
                                   KpSortKeys keys, KpRowKey *key)
 {
     char text[32];
 
     if (keys & KP_SORT_SRCLINE)
-        kp_row_add_srcline(named, frame, key);
+        add_source_line(named, frame, key);
     /* Where there is no line, the offset is the next best thing. */
     if (keys & KP_SORT_OFFSET && !key->srcline && frame->name.symbol) {
         g_snprintf(text, sizeof(text), "+0x%" PRIx64, frame->address - frame->name.start);
@@ -129,9 +154,12 @@ GArray *kp_rows(const KpNamedProfile *named, const KpVmProfile *vm, const KpRowQ
         KpRow first = {key_of(named, stack, query->keys)};
         uint64_t words[sizeof(KpRowKey) / sizeof(uint64_t)];
         memcpy(words, &first.key, sizeof(words));
-        uint32_t index = kp_intern(&keys, words, G_N_ELEMENTS(words));
-        if (index == rows->len)
+        uint32_t index = kp_interner_add(&keys, words, G_N_ELEMENTS(words));
+        if (index == rows->len) {
             g_array_append_val(rows, first);
+            if (query->keys & KP_SORT_SRCLINE && first.key.symbol && !first.key.srcline)
+                explain_missing_lines(named, vm, stack->frames[stack->n_frames - 1]->space);
+        }
 
         KpRow *row = &g_array_index(rows, KpRow, index);
         row->samples += stack->samples;

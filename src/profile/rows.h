@@ -48,7 +48,8 @@ typedef struct {
     bool guest_only;
 } KpRowQuery;
 
-/* KpRow, largest share first. */
+/* KpRow, largest share first. Where source lines are missing, it adds the reason to the VM's notes.
+ */
 GArray *kp_rows(const KpNamedProfile *named, const KpVmProfile *vm, const KpRowQuery *query);
 
 typedef struct {

@@ -20,7 +20,8 @@ static void count_record(KpSink *sink, const KpRecord *record)
 {
     if (record->kind_case == KP_RECORD__KIND_LOSS)
         ((Totals *)sink)->lost += record->loss->lost_samples;
-    if (record->kind_case == KP_RECORD__KIND_NOTE && !strstr(record->note->text, "no guest samples"))
+    if (record->kind_case == KP_RECORD__KIND_NOTE &&
+        !strstr(record->note->text, "no guest samples"))
         ((Totals *)sink)->n_cut_notes++;
 }
 
@@ -63,7 +64,8 @@ Test(perf_data, real_files_have_perfs_counts)
     }
 }
 
-static void add_record(GByteArray *file, uint32_t type, uint16_t misc, const void *body, size_t size)
+static void add_record(GByteArray *file, uint32_t type, uint16_t misc, const void *body,
+                       size_t size)
 {
     struct perf_event_header head = {type, misc, sizeof(head) + size};
 
@@ -119,7 +121,10 @@ Test(perf_data, cut_at_any_length_keeps_its_whole_samples)
 
 Test(perf_data, a_record_may_span_compressed_records)
 {
-    enum { N_SAMPLES = 20000, PIECE_BYTES = 13 };
+    enum {
+        N_SAMPLES = 20000,
+        PIECE_BYTES = 13
+    };
     g_autoptr(GByteArray) plain = g_byte_array_new();
 
     for (int i = 0; i < N_SAMPLES; i++)

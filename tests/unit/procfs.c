@@ -7,9 +7,10 @@ Test(procfs, a_task_name_may_hold_anything)
 {
     KpTaskStat stat;
 
-    cr_assert(kp_task_stat_parse("7 (a) S (b\n) R 4 5 6 7 -1 9 10 11 12 13 14 15 16 17 -18 19 20 21 "
-                                 "22 23 24 25 26 27 28 29 30 31 32 33 34 35 36 37 38 39 40 41 42 43 44\n",
-                                 &stat));
+    cr_assert(
+        kp_task_stat_parse("7 (a) S (b\n) R 4 5 6 7 -1 9 10 11 12 13 14 15 16 17 -18 19 20 21 "
+                           "22 23 24 25 26 27 28 29 30 31 32 33 34 35 36 37 38 39 40 41 42 43 44\n",
+                           &stat));
     cr_assert_str_eq(stat.comm, "a) S (b\n");
     cr_assert(stat.state == 'R' && stat.major_faults == 12 && stat.user_ticks == 14 &&
               stat.start_ticks == 22 && stat.last_cpu == 39 && stat.guest_ticks == 43);

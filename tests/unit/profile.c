@@ -103,7 +103,8 @@ Test(profile, filters)
     assert_csv((KpProfileFilter){.host_only = true}, "mode", "vm0,host_kernel,1,1.0,600\n");
     assert_csv((KpProfileFilter){.guest_only = true, .time_range = "3,6"}, "mode",
                "vm0,guest_kernel,1,0.5,100\nvm0,guest_user,1,0.5,100\n");
-    assert_csv((KpProfileFilter){.event = "instructions"}, NULL, "vm0,vfs_read,,guest_kernel,1,1.0,100\n");
+    assert_csv((KpProfileFilter){.event = "instructions"}, NULL,
+               "vm0,vfs_read,,guest_kernel,1,1.0,100\n");
 }
 
 Test(profile, a_filter_that_fits_nothing_says_what_there_is)
@@ -134,7 +135,11 @@ Test(profile, stacks_go_from_the_guest_through_the_exit_to_the_host)
 
 Test(tally, agrees_with_a_plain_array)
 {
-    enum { N_KEYS = 30000, N_GROUPS = 3, N_ENTRIES = 200000 };
+    enum {
+        N_KEYS = 30000,
+        N_GROUPS = 3,
+        N_ENTRIES = 200000
+    };
     g_autoptr(GRand) random = g_rand_new_with_seed(1);
     g_autofree uint64_t *want = g_new0(uint64_t, N_KEYS * N_GROUPS);
     g_autofree KpTallyEntry *entries = g_new(KpTallyEntry, N_ENTRIES);
@@ -163,5 +168,6 @@ Test(interner, tells_a_sequence_from_its_prefixes)
     g_auto(KpInterner) interner = {0};
 
     for (size_t i = 0; i < 2 * G_N_ELEMENTS(zeros); i++)
-        cr_assert_eq(kp_intern(&interner, zeros, i % G_N_ELEMENTS(zeros)), i % G_N_ELEMENTS(zeros));
+        cr_assert_eq(kp_interner_add(&interner, zeros, i % G_N_ELEMENTS(zeros)),
+                     i % G_N_ELEMENTS(zeros));
 }

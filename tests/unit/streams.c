@@ -23,9 +23,9 @@ static void on_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
     for (const KpSample *s = samples; s < samples + n_samples; s++) {
         GString *line = g_string_new(NULL);
 
-        g_string_printf(line, "%" PRIu64 " %" PRIu64 " %" PRIx64 " t%u c%u b%u e%u m%u %d", s->time_ns,
-                        s->period, s->address, s->thread, s->context, s->boot, s->event, s->mode,
-                        s->stack_complete);
+        g_string_printf(line, "%" PRIu64 " %" PRIu64 " %" PRIx64 " t%u c%u b%u e%u m%u %d",
+                        s->time_ns, s->period, s->address, s->thread, s->context, s->boot, s->event,
+                        s->mode, s->stack_complete);
         for (size_t i = 0; i < s->n_kernel_callers; i++)
             g_string_append_printf(line, " k%" PRIx64, s->kernel_callers[i]);
         for (size_t i = 0; i < s->n_user_callers; i++)
@@ -36,8 +36,10 @@ static void on_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
 
 KpCapture kp_capture(void)
 {
-    return (KpCapture){{on_record, on_samples}, g_ptr_array_new_with_free_func(g_free),
-                       g_ptr_array_new_with_free_func(kp_message_free), g_string_new(NULL)};
+    return (KpCapture){{on_record, on_samples},
+                       g_ptr_array_new_with_free_func(g_free),
+                       g_ptr_array_new_with_free_func(kp_message_free),
+                       g_string_new(NULL)};
 }
 
 void kp_capture_clear(KpCapture *capture)

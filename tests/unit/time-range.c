@@ -57,8 +57,12 @@ Test(time_range, may_start_before_a_run_that_began_after_midnight)
 Test(time_range, refuses_junk)
 {
     static const char *const cases[][2] = {
-        {"", "not a range"},        {"10", "not a range"},   {"1,2,3", "not a range"},
-        {"25:00,26:00", "neither"}, {"soon,", "neither"},    {"20,10", "ends before"},
+        {"", "not a range"},
+        {"10", "not a range"},
+        {"1,2,3", "not a range"},
+        {"25:00,26:00", "neither"},
+        {"soon,", "neither"},
+        {"20,10", "ends before"},
         {",2027-01-01 00:00", "ends before"},
     };
     KpRunRecord run = late_run();
