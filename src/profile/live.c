@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "kvm/exits.h"
+#include "src/profile/guest-stacks.h"
 #include "src/profile/namer.h"
 
 #define SLOW_EXIT_NS (10 * KP_NS_PER_MS)
@@ -14,6 +15,7 @@ struct KpLive {
     KpSink *sink;
     KpGuestKernels *guests;
     KpNamer *namer;
+    KpGuestStacks *stacks;
     KpSampler *sampler;
     KpObserver *observer;
     KpExits *exits;
@@ -82,13 +84,15 @@ KpLive *kp_live_start(KpVms *vms, const KpLiveOptions *options, KpSink *sink, GE
     live->namer = kp_namer_new(vms, live->guests, &options->symbol_files, sink, error);
     if (!live->namer)
         return NULL;
+    live->stacks = kp_guest_stacks_new(vms, live->guests, live->sampler, &options->sampling,
+                                       options->guest_tasks, kp_namer_sink(live->namer));
     if (!options->samples_only)
         live->observer = kp_observer_new(
             vms, options->with_diagnosis ? KP_OBSERVE_BLAME | KP_OBSERVE_EVIDENCE : 0);
     if (options->with_diagnosis && !options->samples_only)
         live->exits = kp_exits_new(vms, KP_EXITS_REASONS | KP_EXITS_CALLERS, SLOW_EXIT_NS);
 
-    KpSink *head = kp_namer_sink(live->namer);
+    KpSink *head = kp_guest_stacks_sink(live->stacks);
     send_run(live, options);
     kp_vms_set_sink(vms, head);
     if (!kp_sampler_start(live->sampler, head, error))
@@ -106,6 +110,7 @@ static void send_names(KpLive *live, uint64_t now_ns, bool last)
 
     if (live->guests)
         kp_guest_kernels_refresh(live->guests);
+    kp_guest_stacks_tick(live->stacks, last);
     kp_namer_flush(live->namer, last);
     clock.time_ns = now_ns;
     clock.last = last;
@@ -131,16 +136,17 @@ void kp_live_tick(KpLive *live, bool last)
         kp_observer_read(live->observer, live->sink);
     if (live->exits)
         kp_exits_read(live->exits, kp_namer_sink(live->namer));
-    if (!last)
-        kp_sampler_follow(live->sampler);
     explain_new_vms(live);
     send_names(live, now_ns, last);
+    if (!last)
+        kp_sampler_follow(live->sampler);
 }
 
 void kp_live_free(KpLive *live)
 {
     kp_vms_set_sink(live->vms, NULL);
     g_clear_pointer(&live->sampler, kp_sampler_free);
+    g_clear_pointer(&live->stacks, kp_guest_stacks_free);
     g_clear_pointer(&live->observer, kp_observer_free);
     g_clear_pointer(&live->exits, kp_exits_free);
     g_clear_pointer(&live->namer, kp_namer_free);
