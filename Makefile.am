@@ -57,3 +57,4 @@ $(man_pages): %: %.in $(man_parts)
 
 include tests/rules.am
 include src/output/rules.am
+include packaging/local.mk

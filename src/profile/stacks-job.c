@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "src/profile/worker.h"
-#include "symbols/guest-files.h"
+#include "symbols/mapped-files.h"
 #include "symbols/guest-layout.h"
 #include "symbols/unwind.h"
 
@@ -23,7 +23,7 @@ typedef struct {
     KpLinux *kernel;
     KpLoadedCode loaded;
     KpUnwinder *unwinder;
-    KpGuestFiles *files;
+    KpMappedFiles *files;
     CachedFile cached_files[N_CACHED_FILES];
 } Job;
 
@@ -53,7 +53,7 @@ static const char *find_file(Job *job, const KpSnapshot *snapshot)
         return cached->name;
     *cached = (CachedFile){snapshot->mm, page, snapshot->guest_pid};
     memcpy(cached->comm, snapshot->guest_comm, sizeof(cached->comm));
-    if (!job->files || !kp_guest_files_find(job->files, snapshot, cached->name))
+    if (!job->files || !kp_mapped_files_find(job->files, snapshot, cached->name))
         cached->name[0] = '\0';
     return cached->name;
 }
@@ -127,7 +127,7 @@ void kp_stacks_job(KpGuestMemory *memory)
     if (!kernel)
         return;
 
-    g_autoptr(KpGuestFiles) files = kp_guest_files_new(kernel);
+    g_autoptr(KpMappedFiles) files = kp_mapped_files_new(kernel);
     Job job = {kernel, .files = files};
     for (bool is_open = true; is_open;) {
         g_autoptr(GBytes) request = kp_job_receive();

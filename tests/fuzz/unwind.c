@@ -1,5 +1,5 @@
 /* Starts from a sound guest in an interrupt, and lets the input overwrite its memory and stacks. */
-#include "symbols/guest-files.h"
+#include "symbols/mapped-files.h"
 #include "symbols/guest-layout.h"
 #include "tests/unit/stack-scene.h"
 
@@ -65,11 +65,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     scene_unwind(scene, ip, 0, &callers);
     check_callers(scene, &callers);
 
-    g_autoptr(KpGuestFiles) files = kp_guest_files_new(&scene->kernel);
+    g_autoptr(KpMappedFiles) files = kp_mapped_files_new(&scene->kernel);
     char name[KP_GUEST_FILE_BYTES];
     KpGuestLayout layout;
     process.ip = 0x400000 + (uint64_t)data[5] * 0x2000;
-    kp_guest_files_find(files, &process, name);
+    kp_mapped_files_find(files, &process, name);
     kp_guest_layout_read(&layout, &scene->kernel);
     return 0;
 }

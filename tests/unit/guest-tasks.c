@@ -1,5 +1,5 @@
 #include "src/profile/contexts.h"
-#include "symbols/guest-files.h"
+#include "symbols/mapped-files.h"
 #include "symbols/guest-layout.h"
 #include "tests/unit/stack-scene.h"
 #include "tests/unit/test.h"
@@ -13,17 +13,17 @@ Test(guest_files, are_found_in_both_kinds_of_tree)
         char name[KP_GUEST_FILE_BYTES];
 
         scene_finish(scene);
-        g_autoptr(KpGuestFiles) files = kp_guest_files_new(&scene->kernel);
+        g_autoptr(KpMappedFiles) files = kp_mapped_files_new(&scene->kernel);
         for (size_t i = 0; i < G_N_ELEMENTS(with_no_file); i++) {
             snapshot.ip = with_no_file[i];
-            cr_assert_not(kp_guest_files_find(files, &snapshot, name), "address %zu", i);
+            cr_assert_not(kp_mapped_files_find(files, &snapshot, name), "address %zu", i);
         }
         snapshot.ip = 0x4fffff;
-        cr_assert(kp_guest_files_find(files, &snapshot, name));
+        cr_assert(kp_mapped_files_find(files, &snapshot, name));
         cr_assert_str_eq(name, "libc.so.6");
 
         strcpy(snapshot.guest_comm, "sh");
-        cr_assert_not(kp_guest_files_find(files, &snapshot, name), "it has run another program");
+        cr_assert_not(kp_mapped_files_find(files, &snapshot, name), "it has run another program");
     }
 }
 

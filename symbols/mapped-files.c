@@ -1,4 +1,4 @@
-#include "symbols/guest-files.h"
+#include "symbols/mapped-files.h"
 
 #include <string.h>
 
@@ -33,12 +33,12 @@ enum {
     N_MEMBERS,
 };
 
-struct KpGuestFiles {
+struct KpMappedFiles {
     const KpLinux *kernel;
     KpMember members[N_MEMBERS]; /* Of size 0 where the kernel has none. */
 };
 
-KpGuestFiles *kp_guest_files_new(const KpLinux *kernel)
+KpMappedFiles *kp_mapped_files_new(const KpLinux *kernel)
 {
     static const char *const paths[N_MEMBERS] = {
         [TASK_MM] = "task_struct.mm",
@@ -58,7 +58,7 @@ KpGuestFiles *kp_guest_files_new(const KpLinux *kernel)
         [NODE_LEFT] = "rb_node.rb_left",
         [NODE_RIGHT] = "rb_node.rb_right",
     };
-    g_autoptr(KpGuestFiles) files = g_new0(KpGuestFiles, 1);
+    g_autoptr(KpMappedFiles) files = g_new0(KpMappedFiles, 1);
 
     files->kernel = kernel;
     for (size_t i = 0; i < N_MEMBERS; i++) {
@@ -71,19 +71,19 @@ KpGuestFiles *kp_guest_files_new(const KpLinux *kernel)
     return g_steal_pointer(&files);
 }
 
-void kp_guest_files_free(KpGuestFiles *files)
+void kp_mapped_files_free(KpMappedFiles *files)
 {
     g_free(files);
 }
 
-static uint64_t get(const KpGuestFiles *files, uint64_t base, size_t member)
+static uint64_t get(const KpMappedFiles *files, uint64_t base, size_t member)
 {
     if (!base || !files->members[member].size_bytes)
         return 0;
     return kp_linux_read_member(files->kernel, (KpGuestVirt){base}, files->members[member]);
 }
 
-static uint64_t search_maple_tree(const KpGuestFiles *files, uint64_t entry, uint64_t address)
+static uint64_t search_maple_tree(const KpMappedFiles *files, uint64_t entry, uint64_t address)
 {
     for (unsigned depth = 0; entry && depth < MAX_TREE_DEPTH; depth++) {
         uint64_t node[MAPLE_NODE_BYTES / sizeof(uint64_t)];
@@ -106,7 +106,7 @@ static uint64_t search_maple_tree(const KpGuestFiles *files, uint64_t entry, uin
     return 0;
 }
 
-static uint64_t search_red_black_tree(const KpGuestFiles *files, uint64_t node, uint64_t address)
+static uint64_t search_red_black_tree(const KpMappedFiles *files, uint64_t node, uint64_t address)
 {
     for (unsigned depth = 0; node && depth < MAX_TREE_DEPTH; depth++) {
         uint64_t area = node - files->members[AREA_NODE].offset_bytes;
@@ -122,7 +122,7 @@ static uint64_t search_red_black_tree(const KpGuestFiles *files, uint64_t node, 
 }
 
 /* The guest changes its trees while they are read, so the area itself has the last word. */
-static uint64_t find_area(const KpGuestFiles *files, uint64_t mm, uint64_t address)
+static uint64_t find_area(const KpMappedFiles *files, uint64_t mm, uint64_t address)
 {
     uint64_t area = files->members[MAPLE_ROOT].size_bytes
                         ? search_maple_tree(files, get(files, mm, MAPLE_ROOT), address)
@@ -134,7 +134,7 @@ static uint64_t find_area(const KpGuestFiles *files, uint64_t mm, uint64_t addre
     return area;
 }
 
-static bool still_runs(const KpGuestFiles *files, const KpSnapshot *snapshot)
+static bool still_runs(const KpMappedFiles *files, const KpSnapshot *snapshot)
 {
     uint64_t leader = get(files, snapshot->task, TASK_LEADER);
     char comm[KP_GUEST_COMM_BYTES];
@@ -147,7 +147,7 @@ static bool still_runs(const KpGuestFiles *files, const KpSnapshot *snapshot)
            strncmp(comm, snapshot->guest_comm, sizeof(comm)) == 0;
 }
 
-bool kp_guest_files_find(const KpGuestFiles *files, const KpSnapshot *snapshot,
+bool kp_mapped_files_find(const KpMappedFiles *files, const KpSnapshot *snapshot,
                          char name[KP_GUEST_FILE_BYTES])
 {
     uint64_t file = get(files, find_area(files, snapshot->mm, snapshot->ip), AREA_FILE);
