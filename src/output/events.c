@@ -43,7 +43,7 @@ KpTable kp_listed_table(const GArray *rows)
     X(exclusive)
 #define MEMBER(field) uint64_t field;
 #define VALUE(field) .field = event->attr.field,
-#define COLUMN(field) {#field, NULL, KP_COLUMN_COUNT, offsetof(ExplainedRow, field)},
+#define COLUMN(field) {#field, NULL, KP_COLUMN_BITS, offsetof(ExplainedRow, field)},
 
 typedef struct {
     const char *name;

@@ -1,0 +1,57 @@
+#include "kvm/privileges.h"
+
+#include <errno.h>
+#include <sys/capability.h>
+#include <sys/prctl.h>
+
+#include "base/error.h"
+#include "kvm/procfs.h"
+
+#define BIT(capability) (UINT64_C(1) << (capability))
+/* Debian's and Ubuntu's extra level, which CAP_PERFMON does not pass. */
+#define PARANOID_ADMIN_ONLY 3
+
+/* Before Linux 5.8, CAP_SYS_ADMIN stood for CAP_PERFMON and CAP_BPF. */
+static uint64_t capabilities_for(KpNeeds needs)
+{
+    uint64_t kept = BIT(CAP_DAC_READ_SEARCH) | BIT(CAP_SYS_PTRACE) | BIT(CAP_BPF);
+    int64_t paranoid = 0;
+
+    kp_read_number(&paranoid, "/proc/sys/kernel/perf_event_paranoid");
+    if (needs & (KP_NEED_LOADING | KP_NEED_EVENTS | KP_NEED_PROFILING))
+        kept |= BIT(CAP_PERFMON) | (paranoid >= PARANOID_ADMIN_ONLY ? BIT(CAP_SYS_ADMIN) : 0);
+    if (!CAP_IS_SUPPORTED(CAP_BPF))
+        kept |= BIT(CAP_SYS_ADMIN);
+    if (needs & KP_NEED_LOADING)
+        kept |= BIT(CAP_SYS_ADMIN) | BIT(CAP_SYS_RESOURCE) | BIT(CAP_SETPCAP);
+    /* The worker that reads guest memory turns into another user, and is ended as one. */
+    if (needs & KP_NEED_PROFILING)
+        kept |=
+            BIT(CAP_SYSLOG) | BIT(CAP_IPC_LOCK) | BIT(CAP_SETUID) | BIT(CAP_SETGID) | BIT(CAP_KILL);
+    if (needs & KP_NEED_OTHERS_DIRS)
+        kept |= BIT(CAP_DAC_OVERRIDE);
+    return kept;
+}
+
+bool kp_privileges_keep(KpNeeds needs, GError **error)
+{
+    uint64_t kept = capabilities_for(needs);
+    cap_t held = cap_get_proc();
+
+    for (cap_value_t capability = 0; held && CAP_IS_SUPPORTED(capability); capability++) {
+        if (kept & BIT(capability))
+            continue;
+        /* This takes CAP_SETPCAP. Without it, no_new_privs alone keeps exec from adding any. */
+        cap_drop_bound(capability);
+        cap_set_flag(held, CAP_EFFECTIVE, 1, &capability, CAP_CLEAR);
+        cap_set_flag(held, CAP_PERMITTED, 1, &capability, CAP_CLEAR);
+        cap_set_flag(held, CAP_INHERITABLE, 1, &capability, CAP_CLEAR);
+    }
+    bool ok = held && cap_set_proc(held) == 0 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
+    int cause = errno;
+
+    cap_free(held);
+    return ok || kp_fail(error, KP_ERROR_PERMISSION,
+                         "cannot drop capabilities: %s\nAllow the capset and prctl system calls.",
+                         g_strerror(cause));
+}

@@ -1,0 +1,211 @@
+/* src/cmd/monitor.c: metrics for Prometheus, and recordings of what happens at night. */
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/units.h"
+#include "kvm/privileges.h"
+#include "src/cmd/ticker.h"
+#include "src/monitor/http.h"
+#include "src/output/metrics.h"
+#include "src/output/table.h"
+
+#define DEFAULT_EVENTS "{cycles,instructions}"
+#define DEFAULT_INTERVAL_NS (10 * KP_NS_PER_S)
+/* However often clients ask, the host is read at most this often. */
+#define FRESH_NS KP_NS_PER_S
+
+static char *address;
+static char *textfile;
+static gboolean no_counters;
+static gboolean no_exit_reasons;
+static char *capture_directory;
+static double threshold_percent = 20;
+static char *capture_duration;
+static int budget_mib = 256;
+
+typedef struct {
+    KpMonitor *monitor;
+    GBytes *page; /* NULL until the last refresh is asked for. */
+    bool has_written;
+    bool is_failing;
+} Run;
+
+static void refresh(Run *run, bool last)
+{
+    kp_monitor_refresh(run->monitor, last);
+    g_clear_pointer(&run->page, g_bytes_unref);
+}
+
+static GBytes *current_page(Run *run)
+{
+    if (!run->page)
+        run->page = kp_metrics_page(kp_monitor_status(run->monitor));
+    return run->page;
+}
+
+static GBytes *scrape(void *data)
+{
+    Run *run = data;
+
+    if (kp_now_ns() - kp_monitor_status(run->monitor)->ledger->now_ns > FRESH_NS)
+        refresh(run, false);
+    return g_bytes_ref(current_page(run));
+}
+
+/* A wrong path ends the run. A disk that fills up later does not. */
+static bool write_textfile(Run *run, GError **error)
+{
+    g_autoptr(GError) problem = NULL;
+
+    if (!run->has_written)
+        return run->has_written = kp_metrics_write_file(textfile, current_page(run), error);
+    if (!kp_metrics_write_file(textfile, current_page(run), &problem) && !run->is_failing)
+        kp_warn(problem->message);
+    run->is_failing = problem != NULL;
+    return true;
+}
+
+static bool tick(void *data, bool last, GError **error)
+{
+    refresh(data, last);
+    return !textfile || write_textfile(data, error);
+}
+
+static bool read_capture_options(KpMonitorOptions *options, GError **error)
+{
+    options->capture_directory = capture_directory;
+    options->capture_threshold = threshold_percent / 100;
+    options->capture_budget_bytes = (uint64_t)budget_mib << 20;
+    if (!(threshold_percent > 0 && threshold_percent < 100))
+        return kp_fail(error, KP_ERROR_USAGE,
+                       "--capture-threshold is out of range\nGive a percentage between 0 and 100.");
+    if (budget_mib < 1)
+        return kp_fail(error, KP_ERROR_USAGE,
+                       "--capture-budget is too small\nGive 1 (MiB) or more.");
+    return kp_duration_parse(capture_duration ? capture_duration : "10",
+                             &options->capture_duration_ns, error);
+}
+
+static bool check_labels(const GArray *events, GError **error)
+{
+    g_autoptr(GHashTable) named = g_hash_table_new(g_str_hash, g_str_equal);
+
+    for (guint i = 0; i < events->len; i++) {
+        KpEvent *event = &g_array_index(events, KpEvent, i);
+        const KpEvent *namesake = g_hash_table_lookup(named, event->name);
+
+        if (namesake && namesake->written != event->written)
+            return kp_fail(error, KP_ERROR_USAGE,
+                           "two events have the same name, and would be one series\n"
+                           "Give each once, or label them with name=.");
+        g_hash_table_insert(named, event->name, event);
+    }
+    return true;
+}
+
+/* Without -e, a host that has no PMU is not asked for counters. */
+static bool choose_counters(char **texts, KpCounters **counters, GError **error)
+{
+    const char *defaults[] = {DEFAULT_EVENTS, NULL};
+
+    if (no_counters)
+        return !texts ||
+               kp_fail(error, KP_ERROR_USAGE, "--no-counters rules out -e\nGive one of them.");
+    g_autoptr(GArray) parsed =
+        kp_events_parse_all(texts ? (const char **)texts : defaults, &(KpEventContext){0}, error);
+    if (!parsed || !check_labels(parsed, error))
+        return false;
+
+    g_autoptr(GArray) events = kp_events_to_open(parsed, KP_SIDE_BOTH, NULL);
+    if (texts || g_array_index(parsed, KpEvent, 0).pmu)
+        *counters = kp_counters_new(events, 0);
+    return true;
+}
+
+static bool is_foreign(const char *directory)
+{
+    struct stat status;
+
+    return directory && stat(directory, &status) == 0 && status.st_uid != geteuid();
+}
+
+static KpNeeds lasting_needs(const KpMonitorOptions *options)
+{
+    g_autofree char *text_directory = textfile ? g_path_get_dirname(textfile) : NULL;
+
+    return (options->counters ? KP_NEED_EVENTS : 0) | (capture_directory ? KP_NEED_PROFILING : 0) |
+           (is_foreign(text_directory) || is_foreign(capture_directory) ? KP_NEED_OTHERS_DIRS : 0);
+}
+
+static bool watch(const KpOptions *options, const KpMonitorOptions *setup, Run *run, GError **error)
+{
+    g_autoptr(KpHttp) http = NULL;
+    KpNeeds needs = lasting_needs(setup);
+    uint64_t interval_ns = capture_directory ? KP_NS_PER_S : DEFAULT_INTERVAL_NS;
+
+    if (address || !textfile) {
+        http = kp_http_listen(address ? address : KP_HTTP_DEFAULT_ADDRESS, scrape, run, error);
+        if (!http)
+            return false;
+    }
+    if (!kp_privileges_keep(needs | KP_NEED_LOADING, error))
+        return false;
+    g_autoptr(KpMonitor) monitor = run->monitor = kp_monitor_new(setup, error);
+    if (!monitor || !kp_privileges_keep(needs, error) || !tick(run, false, error))
+        return false;
+    if (http)
+        fprintf(stderr, "Serving %s\n", kp_http_url(http));
+    return kp_ticker_run(&(KpTicker){options->interval_ns ? options->interval_ns : interval_ns,
+                                     options->duration_ns, options->iterations, NULL, tick, run},
+                         error);
+}
+
+static bool run_monitor(const KpOptions *options, GError **error)
+{
+    g_autoptr(KpCounters) counters = NULL;
+    KpMonitorOptions setup = {.target = options->target,
+                              .exit_reasons = !no_exit_reasons,
+                              .live = {.no_guest_memory = options->live.no_guest_memory},
+                              .log = kp_warn};
+    Run run = {0};
+
+    if (!read_capture_options(&setup, error) ||
+        !choose_counters(options->live.sampling.events, &counters, error))
+        return false;
+    setup.counters = counters;
+
+    bool ok = watch(options, &setup, &run, error);
+    g_clear_pointer(&run.page, g_bytes_unref);
+    return ok;
+}
+
+const KpCommand kp_cmd_monitor = {
+    .name = "monitor",
+    .summary = "Serve metrics to Prometheus, and record VMs that starve",
+    .examples = "  kvmprof monitor --listen 0.0.0.0:9773\n"
+                "  kvmprof monitor --textfile /var/lib/prometheus/node-exporter/kvmprof.prom\n"
+                "  kvmprof monitor --capture /var/lib/kvmprof\n",
+    .option_sets =
+        KP_OPT_TARGET | KP_OPT_DURATION | KP_OPT_INTERVAL | KP_OPT_EVENTS | KP_OPT_GUEST_MEMORY,
+    .entries =
+        (const GOptionEntry[]){
+            {"listen", 0, 0, G_OPTION_ARG_FILENAME, &address,
+             "Where to serve /metrics (default: " KP_HTTP_DEFAULT_ADDRESS ")", "ADDR:PORT"},
+            {"textfile", 0, 0, G_OPTION_ARG_FILENAME, &textfile,
+             "Write the metrics there, for node_exporter", "FILE"},
+            {"no-counters", 0, 0, G_OPTION_ARG_NONE, &no_counters, "Leave the PMU alone", NULL},
+            {"no-exit-reasons", 0, 0, G_OPTION_ARG_NONE, &no_exit_reasons,
+             "Only count exits, which costs the VMs nothing", NULL},
+            {"capture", 0, 0, G_OPTION_ARG_FILENAME, &capture_directory,
+             "Record VMs that wait for a CPU, into this directory", "DIR"},
+            {"capture-threshold", 0, 0, G_OPTION_ARG_DOUBLE, &threshold_percent,
+             "How much a vCPU must wait (default: 20)", "PERCENT"},
+            {"capture-duration", 0, 0, G_OPTION_ARG_FILENAME, &capture_duration,
+             "How long to sample it (default: 10)", "TIME"},
+            {"capture-budget", 0, 0, G_OPTION_ARG_INT, &budget_mib,
+             "The most that all captures take (default: 256)", "MIB"},
+            {NULL},
+        },
+    .run = run_monitor,
+};

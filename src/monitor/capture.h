@@ -1,0 +1,25 @@
+/* src/monitor/capture.h: one recording of one VM, which starts with the history before it. */
+#pragma once
+
+#include "src/monitor/history.h"
+#include "src/profile/live.h"
+
+typedef struct {
+    const char *path;
+    uint64_t max_bytes;
+    const char *connect_uri;
+    KpLiveOptions live;
+} KpCaptureOptions;
+
+typedef struct KpCapture KpCapture;
+
+/* If the VM cannot be sampled, the recording says why and holds all the rest. */
+KpCapture *kp_capture_start(const KpCaptureOptions *options, const KpVms *vms, const KpVmRecord *vm,
+                            const KpHistory *history);
+/* Takes the records that follow the history. */
+KpSink *kp_capture_sink(KpCapture *capture);
+/* Writes all that it has. After a failure, the file holds what was written before. */
+bool kp_capture_tick(KpCapture *capture, bool last, GError **error);
+/* Whether it should end now, to leave room for its names. */
+bool kp_capture_is_full(const KpCapture *capture);
+void kp_capture_free(KpCapture *capture);

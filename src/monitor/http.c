@@ -1,0 +1,197 @@
+#include "src/monitor/http.h"
+
+#include <errno.h>
+#include <glib-unix.h>
+#include <microhttpd.h>
+#include <netdb.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/text.h"
+
+/* Past this, each new client ends the one that asked longest ago, so none can lock others out. */
+#define MAX_CLIENTS 16
+#define IDLE_TIMEOUT_S 120
+
+struct KpHttp {
+    struct MHD_Daemon *daemon;
+    KpPageFunc page;
+    void *data;
+    GQueue clients; /* struct MHD_Connection; the most recent request is last. */
+    guint watch;
+    guint timer;
+    char *url;
+};
+
+static void on_connection(void *data, struct MHD_Connection *connection,
+                          G_GNUC_UNUSED void **context, enum MHD_ConnectionNotificationCode change)
+{
+    KpHttp *http = data;
+
+    if (change != MHD_CONNECTION_NOTIFY_STARTED) {
+        g_queue_remove(&http->clients, connection);
+        return;
+    }
+    g_queue_push_tail(&http->clients, connection);
+    if (http->clients.length > MAX_CLIENTS)
+        shutdown(MHD_get_connection_info(g_queue_pop_head(&http->clients),
+                                         MHD_CONNECTION_INFO_CONNECTION_FD)
+                     ->connect_fd,
+                 SHUT_RDWR);
+}
+
+static void release_page(void *page)
+{
+    g_bytes_unref(page);
+}
+
+static enum MHD_Result respond(struct MHD_Connection *connection, unsigned status, GBytes *page)
+{
+    struct MHD_Response *response = MHD_create_response_from_buffer_with_free_callback_cls(
+        g_bytes_get_size(page), (void *)g_bytes_get_data(page, NULL), release_page, page);
+
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
+                            "text/plain; version=0.0.4; charset=utf-8");
+    MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
+    enum MHD_Result result = MHD_queue_response(connection, status, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
+static enum MHD_Result on_request(void *data, struct MHD_Connection *connection, const char *path,
+                                  const char *method, G_GNUC_UNUSED const char *version,
+                                  G_GNUC_UNUSED const char *body, size_t *body_bytes,
+                                  void **context)
+{
+    static const char hint[] = "kvmprof answers GET /metrics.\n";
+    KpHttp *http = data;
+    bool is_read = g_str_equal(method, "GET") || g_str_equal(method, "HEAD");
+
+    if (!is_read || !g_str_equal(path, "/metrics"))
+        return respond(connection, is_read ? MHD_HTTP_NOT_FOUND : MHD_HTTP_METHOD_NOT_ALLOWED,
+                       g_bytes_new_static(hint, strlen(hint)));
+    /* An answer to the first call, which has only the headers, would close the connection. */
+    if (!*context || *body_bytes) {
+        *context = http;
+        return *body_bytes ? MHD_NO : MHD_YES;
+    }
+    if (g_queue_remove(&http->clients, connection))
+        g_queue_push_tail(&http->clients, connection);
+    return respond(connection, MHD_HTTP_OK, http->page(http->data));
+}
+
+static gboolean serve(void *data)
+{
+    KpHttp *http = data;
+    MHD_UNSIGNED_LONG_LONG timeout_ms = 0;
+
+    g_clear_handle_id(&http->timer, g_source_remove);
+    MHD_run(http->daemon);
+    if (MHD_get_timeout(http->daemon, &timeout_ms) == MHD_YES)
+        http->timer = g_timeout_add((guint)timeout_ms, serve, http);
+    return G_SOURCE_CONTINUE;
+}
+
+static gboolean on_activity(G_GNUC_UNUSED int fd, G_GNUC_UNUSED GIOCondition condition, void *http)
+{
+    return serve(http);
+}
+
+static struct addrinfo *resolve(const char *address, GError **error)
+{
+    const char *colon = strrchr(address, ':');
+    const char *port = colon ? colon + 1 : address;
+    bool bracketed = colon && *address == '[' && colon[-1] == ']';
+    g_autofree char *host = colon && colon > address
+                                ? g_strndup(address + bracketed, colon - address - 2 * bracketed)
+                                : g_strdup("localhost");
+    struct addrinfo hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV,
+                             .ai_socktype = SOCK_STREAM};
+    struct addrinfo *found = NULL;
+
+    if (g_ascii_string_to_unsigned(port, 10, 0, G_MAXUINT16, NULL, NULL) &&
+        (bracketed || !strchr(host, ':')) &&
+        getaddrinfo(g_str_equal(host, "localhost") ? "127.0.0.1" : host, port, &hints, &found) == 0)
+        return found;
+
+    g_autofree char *shown = kp_printable(address);
+    kp_fail(error, KP_ERROR_USAGE,
+            "'%s' is not an address and a port\nWrite them as in 0.0.0.0:9773 or [::1]:9773.",
+            shown);
+    return NULL;
+}
+
+static int open_socket(const char *address, GError **error)
+{
+    struct addrinfo *place = resolve(address, error);
+    if (!place)
+        return -1;
+
+    int fd = socket(place->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    bool ok = fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
+              bind(fd, place->ai_addr, place->ai_addrlen) == 0 && listen(fd, SOMAXCONN) == 0;
+    int cause = errno;
+
+    freeaddrinfo(place);
+    if (ok)
+        return fd;
+    if (fd >= 0)
+        close(fd);
+    g_autofree char *shown = kp_printable(address);
+    kp_fail(error, KP_ERROR_FAILED,
+            "cannot listen on %s: %s\nGive --listen an address of this host, and a free port.",
+            shown, g_strerror(cause));
+    return -1;
+}
+
+static char *url_of(int fd)
+{
+    struct sockaddr_storage place = {0};
+    socklen_t length = sizeof(place);
+    char host[NI_MAXHOST] = "";
+    char port[NI_MAXSERV] = "";
+
+    getsockname(fd, (struct sockaddr *)&place, &length);
+    getnameinfo((struct sockaddr *)&place, length, host, sizeof(host), port, sizeof(port),
+                NI_NUMERICHOST | NI_NUMERICSERV);
+    return g_strdup_printf(strchr(host, ':') ? "http://[%s]:%s/metrics" : "http://%s:%s/metrics",
+                           host, port);
+}
+
+KpHttp *kp_http_listen(const char *address, KpPageFunc page, void *data, GError **error)
+{
+    int fd = open_socket(address, error);
+    if (fd < 0)
+        return NULL;
+
+    g_autoptr(KpHttp) http = g_new(KpHttp, 1);
+    *http = (KpHttp){.page = page, .data = data, .url = url_of(fd)};
+    http->daemon = MHD_start_daemon(
+        MHD_USE_EPOLL, 0, NULL, NULL, on_request, http, MHD_OPTION_LISTEN_SOCKET, fd,
+        MHD_OPTION_NOTIFY_CONNECTION, on_connection, http, MHD_OPTION_CONNECTION_LIMIT,
+        4 * MAX_CLIENTS, MHD_OPTION_CONNECTION_TIMEOUT, IDLE_TIMEOUT_S, MHD_OPTION_END);
+    if (!http->daemon) {
+        kp_fail(error, KP_ERROR_FAILED,
+                "cannot start the HTTP server\nCheck the limits on open files and memory.");
+        return NULL;
+    }
+    http->watch =
+        g_unix_fd_add(MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd,
+                      G_IO_IN, on_activity, http);
+    return g_steal_pointer(&http);
+}
+
+const char *kp_http_url(const KpHttp *http)
+{
+    return http->url;
+}
+
+void kp_http_free(KpHttp *http)
+{
+    g_clear_handle_id(&http->watch, g_source_remove);
+    g_clear_handle_id(&http->timer, g_source_remove);
+    g_clear_pointer(&http->daemon, MHD_stop_daemon);
+    g_queue_clear(&http->clients);
+    g_free(http->url);
+    g_free(http);
+}

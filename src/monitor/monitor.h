@@ -1,0 +1,35 @@
+/* src/monitor/monitor.h: the host, watched for months: totals for metrics, and captures. */
+#pragma once
+
+#include "src/monitor/ledger.h"
+#include "src/profile/live.h"
+
+typedef struct {
+    KpTarget target;
+    KpCounters *counters; /* Or NULL. */
+    bool exit_reasons;
+    const char *capture_directory; /* NULL for no captures. */
+    double capture_threshold;
+    uint64_t capture_duration_ns;
+    uint64_t capture_budget_bytes;
+    KpLiveOptions live;
+    void (*log)(const char *text); /* Hears of each capture, and of each problem once. */
+} KpMonitorOptions;
+
+typedef struct {
+    const KpLedger *ledger;
+    bool capturing; /* Captures were asked for. */
+    uint64_t captures;
+    uint64_t failed_captures;
+    int64_t unix_us; /* Of the last refresh. */
+} KpMonitorStatus;
+
+typedef struct KpMonitor KpMonitor;
+
+/* Loads all the BPF programs that it will need. What the options point to must outlast it. */
+KpMonitor *kp_monitor_new(const KpMonitorOptions *options, GError **error);
+/* Brings the ledger up to date, and starts, feeds or ends a capture. */
+void kp_monitor_refresh(KpMonitor *monitor, bool last);
+const KpMonitorStatus *kp_monitor_status(const KpMonitor *monitor);
+void kp_monitor_free(KpMonitor *monitor);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpMonitor, kp_monitor_free)

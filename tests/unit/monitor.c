@@ -1,0 +1,246 @@
+#include <glib/gstdio.h>
+#include <unistd.h>
+
+#include "base/units.h"
+#include "src/monitor/history.h"
+#include "src/monitor/spool.h"
+#include "src/monitor/trigger.h"
+#include "src/output/metrics.h"
+#include "tests/unit/test.h"
+
+#define N_VMS 3
+
+/* VMs of one vCPU, whose thread has the VM's index. */
+static KpVm vms[N_VMS];
+static KpThread vcpus[N_VMS];
+static GPtrArray *list;
+static KpLedger *ledger;
+
+static void set_up(void)
+{
+    static char *const names[N_VMS] = {"a", "b", "c"};
+
+    list = g_ptr_array_new();
+    for (uint32_t i = 0; i < N_VMS; i++) {
+        vms[i] = (KpVm){KP_VM_RECORD__INIT, g_ptr_array_new()};
+        vms[i].record.vm = vcpus[i].record.vm = vcpus[i].record.thread = i;
+        vms[i].record.name = vms[i].record.uuid = names[i];
+        vms[i].record.pid = 100 + (int)i;
+        vms[i].record.selected = true;
+        g_ptr_array_add(vms[i].threads, &vcpus[i]);
+        g_ptr_array_add(list, &vms[i]);
+    }
+    ledger = kp_ledger_new(NULL);
+}
+
+static void tear_down(void)
+{
+    kp_ledger_free(ledger);
+    g_ptr_array_unref(list);
+    for (size_t i = 0; i < N_VMS; i++)
+        g_ptr_array_unref(vms[i].threads);
+}
+
+TestSuite(monitor, .init = set_up, .fini = tear_down);
+
+/* A second in which VM 0 waits for VM 1, in waits of 3 ms, and runs for the rest. */
+static void pass_second(uint64_t waiting_us)
+{
+    KpInterval interval = KP_INTERVAL__INIT;
+    KpThreadTime time = KP_THREAD_TIME__INIT;
+    KpBlame blame = KP_BLAME__INIT;
+
+    blame.holder_case = KP_BLAME__HOLDER_VM;
+    blame.vm = 1;
+    blame.time_us = time.waiting_us = waiting_us;
+    time.guest_us = 1000000 - waiting_us;
+    time.first_wait_bucket = 11;
+    time.waits = (uint32_t[]){waiting_us / 3000};
+    time.blame = (KpBlame *[]){&blame};
+    interval.threads = (KpThreadTime *[]){&time};
+    time.n_waits = time.n_blame = interval.n_threads = 1;
+    interval.start_ns = ledger->now_ns;
+    interval.end_ns = ledger->now_ns + KP_NS_PER_S;
+    interval.has_blame = interval.no_halt_polling = true;
+    kp_ledger_follow(ledger, list);
+    KP_SINK_SEND(&ledger->sink, INTERVAL, interval, &interval);
+}
+
+static void expect_text(const char *text, bool is_there)
+{
+    g_autoptr(GBytes) page = kp_metrics_page(&(KpMonitorStatus){ledger});
+    const char *got = g_bytes_get_data(page, NULL);
+
+    cr_expect_eq(strstr(got, text) != NULL, is_there, "%s in:\n%s", text, got);
+}
+
+Test(monitor, sums_the_budget_blame_and_waits)
+{
+    pass_second(300000);
+    pass_second(6000);
+    expect_text("\nkvmprof_vcpu_seconds_total{domain=\"a\",uuid=\"a\",part=\"guest\"} 1.694000\n",
+                true);
+    expect_text("kind=\"vm\",culprit=\"b\",culprit_uuid=\"b\"} 0.306000\n", true);
+    expect_text("uuid=\"a\",le=\"0.001024\"} 0\n", true);
+    expect_text("uuid=\"a\",le=\"0.004096\"} 102\n", true);
+    expect_text("_count{domain=\"a\",uuid=\"a\"} 102\n", true);
+    expect_text("halt_polling", false);
+
+    g_ptr_array_remove_index(list, 0);
+    vms[2].record.selected = false;
+    kp_ledger_follow(ledger, list);
+    expect_text("domain=\"a\"", false);
+    expect_text("domain=\"b\"", true);
+    expect_text("domain=\"c\"", false);
+}
+
+Test(monitor, keeps_names_as_text_and_namesakes_apart)
+{
+    vms[0].record.name = vms[1].record.name = vms[2].record.name = "é\"\n\xff\\x0a\\";
+    vms[1].record.uuid = "a";
+    vms[2].record.uuid = "";
+    pass_second(0);
+    expect_text("vm_vcpus{domain=\"é\\\"\\\\x0a\\\\xff\\\\x5cx0a\\\\\",uuid=\"a\"} 1\n", true);
+    expect_text("uuid=\"pid-102\"} 1\n", true);
+
+    g_ptr_array_remove_index(list, 0);
+    pass_second(0);
+    expect_text("uuid=\"pid-101\"} 1\n", true);
+}
+
+Test(monitor, bounds_the_reasons_of_exits)
+{
+    KpExitsRecord record = KP_EXITS_RECORD__INIT;
+    KpVmExits vm = KP_VM_EXITS__INIT;
+    KpExitReason reason = KP_EXIT_REASON__INIT;
+    char name[8];
+
+    reason.name = name;
+    reason.count = 1;
+    vm.reasons = (KpExitReason *[]){&reason};
+    record.vms = (KpVmExits *[]){&vm};
+    vm.n_reasons = record.n_vms = 1;
+    kp_ledger_follow(ledger, list);
+    for (int i = 0; i < 2 * (KP_MAX_EXIT_REASONS + 50); i++) {
+        g_snprintf(name, sizeof(name), "%d", i / 2);
+        KP_SINK_SEND(&ledger->sink, EXITS, exits, &record);
+    }
+    expect_text("reason=\"0\"} 2\n", true);
+    expect_text("reason=\"other\"} 100\n", true);
+    expect_text("kvmprof_exit_seconds_total{", false);
+}
+
+Test(monitor, culprits_are_few_and_never_go_back)
+{
+    g_autoptr(GRand) random = g_rand_new_with_seed(1);
+    uint64_t last_seen_ns[100] = {0};
+    uint64_t charged_ns = 0;
+    KpCulprits culprits;
+
+    kp_culprits_init(&culprits);
+    for (uint64_t second = 0; second < 3000; second++) {
+        unsigned n_shown = 0;
+
+        for (int i = 0; i < 12; i++) {
+            g_autofree char *name = g_strdup_printf("%d", g_rand_int_range(random, 0, 100));
+            uint64_t ns = g_rand_int_range(random, 1, 80) * KP_NS_PER_MS;
+
+            kp_culprits_charge(&culprits, name, NULL, ns);
+            charged_ns += ns;
+        }
+        kp_culprits_settle(&culprits, second * KP_NS_PER_S, (second + 1) * KP_NS_PER_S);
+
+        uint64_t sum_ns = culprits.others_ns;
+        for (guint i = 0; i < culprits.known->len; i++) {
+            const KpCulprit *culprit = culprits.known->pdata[i];
+            uint64_t *last_ns = &last_seen_ns[strtol(culprit->name, NULL, 10)];
+
+            cr_assert_geq(culprit->ns, *last_ns);
+            *last_ns = culprit->ns;
+            sum_ns += culprit->ns;
+            n_shown += culprit->shown;
+        }
+        cr_assert(sum_ns == charged_ns && n_shown <= KP_MAX_SHOWN_CULPRITS);
+    }
+    kp_culprits_clear(&culprits);
+}
+
+Test(monitor, a_heavy_culprit_is_named_after_many_light_ones)
+{
+    KpCulprits culprits;
+
+    kp_culprits_init(&culprits);
+    for (uint64_t second = 0; second <= 2000; second++) {
+        g_autofree char *name = g_strdup_printf("job-%d", (int)second);
+
+        kp_culprits_charge(&culprits, name, NULL, (second == 2000 ? 500 : 20) * KP_NS_PER_MS);
+        kp_culprits_settle(&culprits, second * KP_NS_PER_S, (second + 1) * KP_NS_PER_S);
+    }
+    const KpCulprit *last = culprits.known->pdata[culprits.known->len - 1];
+    cr_assert(last->shown && last->ns == 500 * KP_NS_PER_MS);
+    cr_assert_leq(culprits.known->len, 128);
+    kp_culprits_clear(&culprits);
+}
+
+Test(monitor, triggers_on_lasting_waits_and_then_keeps_quiet)
+{
+    g_autoptr(GString) fired = g_string_new(NULL);
+
+    for (int second = 1; second <= 1000; second++) {
+        pass_second(second == 3 ? 100000 : 300000);
+        if (kp_trigger_check(ledger, 0.2, second == 6))
+            g_string_append_printf(fired, "%d ", second);
+    }
+    cr_assert_str_eq(fired->str, "7 907 ");
+}
+
+static void send_clock(void *time_ns, KpSink *sink)
+{
+    KpClockRecord clock = KP_CLOCK_RECORD__INIT;
+
+    clock.time_ns = *(uint64_t *)time_ns;
+    KP_SINK_SEND(sink, CLOCK, clock, &clock);
+}
+
+static uint64_t next_replayed_ns;
+
+static void expect_next_second(G_GNUC_UNUSED KpSink *sink, const KpRecord *record)
+{
+    cr_assert_eq(record->clock->time_ns, next_replayed_ns);
+    next_replayed_ns += KP_NS_PER_S;
+}
+
+Test(monitor, history_holds_a_minute_and_little_more)
+{
+    uint64_t now_ns = 0;
+    g_autoptr(KpHistory) history = kp_history_new(send_clock, &now_ns, now_ns);
+
+    while (now_ns < 200 * KP_NS_PER_S) {
+        now_ns += KP_NS_PER_S;
+        send_clock(&now_ns, kp_history_sink(history));
+        kp_history_age(history, now_ns);
+
+        next_replayed_ns = kp_history_start_ns(history);
+        cr_assert_geq(now_ns - next_replayed_ns, MIN(now_ns, 60 * KP_NS_PER_S));
+        cr_assert_lt(now_ns - next_replayed_ns, 75 * KP_NS_PER_S);
+        kp_history_replay(history, &(KpSink){expect_next_second});
+        cr_assert_eq(next_replayed_ns, now_ns + KP_NS_PER_S);
+    }
+}
+
+Test(monitor, spool_removes_only_its_own_oldest_files)
+{
+    g_autofree char *directory = g_dir_make_tmp(NULL, NULL);
+    g_autofree char *newest = kp_spool_path(directory, "../a b");
+    const char *names[] = {"capture-20200101T000000Z-z.data", "capture-20210101T000000Z-a.data",
+                           "notes.data", strrchr(newest, '/') + 1};
+
+    cr_assert(g_str_has_suffix(newest, "Z-.._a_b.data"));
+    cr_assert_eq(chdir(directory), 0);
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
+        cr_assert(g_file_set_contents(names[i], "0123456789", -1, NULL));
+    cr_assert(kp_spool_trim(directory, 29, NULL));
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
+        cr_expect_eq(g_unlink(names[i]) == 0, i > 0, "%s", names[i]);
+    g_rmdir(directory);
+}
