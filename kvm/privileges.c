@@ -14,13 +14,13 @@
 /* Before Linux 5.8, CAP_SYS_ADMIN stood for CAP_PERFMON and CAP_BPF. */
 static uint64_t capabilities_for(KpNeeds needs)
 {
-    uint64_t kept = BIT(CAP_DAC_READ_SEARCH) | BIT(CAP_SYS_PTRACE) | BIT(CAP_BPF);
+    uint64_t kept =
+        BIT(CAP_DAC_READ_SEARCH) | BIT(CAP_SYS_PTRACE) | BIT(CAP_BPF) | BIT(CAP_PERFMON);
     int64_t paranoid = 0;
 
     kp_read_number(&paranoid, "/proc/sys/kernel/perf_event_paranoid");
-    if (needs & (KP_NEED_LOADING | KP_NEED_EVENTS | KP_NEED_PROFILING))
-        kept |= BIT(CAP_PERFMON) | (paranoid >= PARANOID_ADMIN_ONLY ? BIT(CAP_SYS_ADMIN) : 0);
-    if (!CAP_IS_SUPPORTED(CAP_BPF))
+    if (!CAP_IS_SUPPORTED(CAP_BPF) ||
+        (paranoid >= PARANOID_ADMIN_ONLY && (needs & (KP_NEED_EVENTS | KP_NEED_PROFILING))))
         kept |= BIT(CAP_SYS_ADMIN);
     if (needs & KP_NEED_LOADING)
         kept |= BIT(CAP_SYS_ADMIN) | BIT(CAP_SYS_RESOURCE) | BIT(CAP_SETPCAP);

@@ -6,7 +6,7 @@
 
 typedef enum {
     KP_NEED_LOADING = 1 << 0,     /* BPF programs are still to be loaded. */
-    KP_NEED_EVENTS = 1 << 1,      /* perf events will be opened. */
+    KP_NEED_EVENTS = 1 << 1,      /* perf events will be opened, as for a tracepoint. */
     KP_NEED_PROFILING = 1 << 2,   /* Samples will be taken and named. */
     KP_NEED_OTHERS_DIRS = 1 << 3, /* Files will be made in another user's directory. */
 } KpNeeds;

@@ -48,7 +48,7 @@ static GBytes *scrape(void *data)
 {
     Run *run = data;
 
-    if (kp_now_ns() - kp_monitor_status(run->monitor)->ledger->now_ns > FRESH_NS)
+    if (kp_now_ns() - kp_monitor_status(run->monitor)->totals->now_ns > FRESH_NS)
         refresh(run, false);
     return g_bytes_ref(current_page(run));
 }
@@ -134,7 +134,8 @@ static KpNeeds lasting_needs(const KpMonitorOptions *options)
 {
     g_autofree char *text_directory = textfile ? g_path_get_dirname(textfile) : NULL;
 
-    return (options->counters ? KP_NEED_EVENTS : 0) | (capture_directory ? KP_NEED_PROFILING : 0) |
+    return (options->counters || options->exit_reasons ? KP_NEED_EVENTS : 0) |
+           (capture_directory ? KP_NEED_PROFILING : 0) |
            (is_foreign(text_directory) || is_foreign(capture_directory) ? KP_NEED_OTHERS_DIRS : 0);
 }
 

@@ -18,10 +18,10 @@ struct KpMonitor {
     KpMonitorOptions options;
     KpMonitorStatus status;
     KpVms *vms;
-    uint64_t generation; /* Of the VMs, as the ledger has them; 0 once one of them has changed. */
+    uint64_t generation; /* Of the VMs, as the totals have them; 0 once one of them has changed. */
     KpObserver *observer;
     KpExits *exits;
-    KpLedger *ledger;
+    KpTotals *totals;
     KpHistory *history;
     KpCapture *capture;
     uint64_t capture_end_ns;
@@ -41,7 +41,7 @@ static void take_record(KpSink *sink, const KpRecord *record)
 
     if (record->kind_case == KP_RECORD__KIND_VM)
         monitor->generation = 0;
-    kp_sink_record(&monitor->ledger->sink, record);
+    kp_sink_record(&monitor->totals->sink, record);
     if (monitor->history)
         kp_sink_record(kp_history_sink(monitor->history), record);
     if (monitor->capture)
@@ -68,7 +68,7 @@ static void log_problems(KpMonitor *monitor)
     const GError *no_timing = kp_exits_timing_problem(monitor->exits);
 
     log_once(monitor, kp_vms_problem(monitor->vms));
-    log_once(monitor, monitor->ledger->no_blame);
+    log_once(monitor, monitor->totals->no_blame);
     log_once(monitor, no_timing && monitor->options.exit_reasons ? no_timing->message : NULL);
 }
 
@@ -105,10 +105,10 @@ KpMonitor *kp_monitor_new(const KpMonitorOptions *options, GError **error)
         .vms = vms,
         .exits = kp_exits_new(vms, options->exit_reasons ? KP_EXITS_REASONS : 0, 0),
         .observer = kp_observer_new(vms, KP_OBSERVE_BLAME | (capturing ? KP_OBSERVE_EVIDENCE : 0)),
-        .ledger = kp_ledger_new(options->counters),
+        .totals = kp_totals_new(options->counters),
         .logged = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
     };
-    monitor->status.ledger = monitor->ledger;
+    monitor->status.totals = monitor->totals;
     kp_vms_set_sink(vms, &monitor->sink);
     kp_observer_describe(monitor->observer, &monitor->sink);
     if (capturing)
@@ -161,14 +161,14 @@ static void start_capture(KpMonitor *monitor, const KpAccount *account)
 
 static void tend_captures(KpMonitor *monitor, bool last)
 {
-    const KpAccount *starved = kp_trigger_check(monitor->ledger, monitor->options.capture_threshold,
+    const KpAccount *starved = kp_trigger_check(monitor->totals, monitor->options.capture_threshold,
                                                 last || monitor->capture);
 
     if (starved)
         start_capture(monitor, starved);
     if (monitor->capture)
         feed_capture(monitor, last);
-    kp_history_age(monitor->history, monitor->ledger->now_ns);
+    kp_history_age(monitor->history, monitor->totals->now_ns);
 }
 
 void kp_monitor_refresh(KpMonitor *monitor, bool last)
@@ -177,7 +177,7 @@ void kp_monitor_refresh(KpMonitor *monitor, bool last)
 
     bool changed = monitor->generation != kp_vms_generation(monitor->vms);
     if (changed)
-        kp_ledger_follow(monitor->ledger, kp_vms_list(monitor->vms));
+        kp_totals_follow(monitor->totals, kp_vms_list(monitor->vms));
     monitor->generation = kp_vms_generation(monitor->vms);
     monitor->status.unix_us = g_get_real_time();
     kp_observer_read(monitor->observer, &monitor->sink);
@@ -201,7 +201,7 @@ void kp_monitor_free(KpMonitor *monitor)
     kp_exits_free(monitor->exits);
     kp_observer_free(monitor->observer);
     kp_vms_free(monitor->vms);
-    kp_ledger_free(monitor->ledger);
+    kp_totals_free(monitor->totals);
     g_hash_table_unref(monitor->logged);
     g_free(monitor);
 }

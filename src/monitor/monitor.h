@@ -1,7 +1,7 @@
 /* src/monitor/monitor.h: the host, watched for months: totals for metrics, and captures. */
 #pragma once
 
-#include "src/monitor/ledger.h"
+#include "src/monitor/totals.h"
 #include "src/profile/live.h"
 
 typedef struct {
@@ -17,7 +17,7 @@ typedef struct {
 } KpMonitorOptions;
 
 typedef struct {
-    const KpLedger *ledger;
+    const KpTotals *totals;
     bool capturing; /* Captures were asked for. */
     uint64_t captures;
     uint64_t failed_captures;
@@ -28,7 +28,7 @@ typedef struct KpMonitor KpMonitor;
 
 /* Loads all the BPF programs that it will need. What the options point to must outlast it. */
 KpMonitor *kp_monitor_new(const KpMonitorOptions *options, GError **error);
-/* Brings the ledger up to date, and starts, feeds or ends a capture. */
+/* Brings the totals up to date, and starts, feeds or ends a capture. */
 void kp_monitor_refresh(KpMonitor *monitor, bool last);
 const KpMonitorStatus *kp_monitor_status(const KpMonitor *monitor);
 void kp_monitor_free(KpMonitor *monitor);

@@ -5,21 +5,21 @@
 #define SUSTAINED_NS (3 * KP_NS_PER_S)
 #define QUIET_NS (15 * 60 * KP_NS_PER_S)
 
-const KpAccount *kp_trigger_check(const KpLedger *ledger, double threshold, bool is_busy)
+const KpAccount *kp_trigger_check(const KpTotals *totals, double threshold, bool is_busy)
 {
     KpAccount *worst = NULL;
 
-    for (guint i = 0; i < ledger->accounts->len; i++) {
-        KpAccount *account = ledger->accounts->pdata[i];
+    for (guint i = 0; i < totals->accounts->len; i++) {
+        KpAccount *account = totals->accounts->pdata[i];
 
         account->starved_ns =
-            account->worst_waiting > threshold ? account->starved_ns + ledger->interval_ns : 0;
+            account->worst_waiting > threshold ? account->starved_ns + totals->interval_ns : 0;
         if (!is_busy && account->starved_ns >= SUSTAINED_NS &&
-            ledger->now_ns >= account->quiet_until_ns &&
+            totals->now_ns >= account->quiet_until_ns &&
             (!worst || account->worst_waiting > worst->worst_waiting))
             worst = account;
     }
     if (worst)
-        worst->quiet_until_ns = ledger->now_ns + QUIET_NS;
+        worst->quiet_until_ns = totals->now_ns + QUIET_NS;
     return worst;
 }

@@ -19,7 +19,7 @@
  */
 typedef struct {
     GString *text;
-    const KpLedger *ledger;
+    const KpTotals *totals;
     const char *name;     /* Of the family, without the prefix. */
     const char *identity; /* The labels of the VM being written, or NULL. */
 } Page;
@@ -158,7 +158,7 @@ static void write_culprits(const Page *page, const KpAccount *account)
                                  "culprit_uuid", culprit->uuid ? culprit->uuid : ""),
                           culprit->ns);
     }
-    if (page->ledger->has_blame)
+    if (page->totals->has_blame)
         write_seconds(page, LABELS("kind", "other", "culprit", "", "culprit_uuid", ""),
                       account->culprits.others_ns);
 }
@@ -172,7 +172,7 @@ static void write_waits(const Page *page, const KpAccount *account)
         [17] = "0.262144", [19] = "1.048576", [KP_WAIT_BUCKETS - 1] = "+Inf"};
     uint64_t count = 0;
 
-    if (!page->ledger->has_blame)
+    if (!page->totals->has_blame)
         return;
     for (size_t bucket = 0; bucket < KP_WAIT_BUCKETS; bucket++) {
         count += account->waits.counts[bucket];
@@ -195,7 +195,7 @@ static void write_exits(const Page *page, const KpAccount *account)
 
 static void write_exit_times(const Page *page, const KpAccount *account)
 {
-    for (guint i = 0; page->ledger->has_exit_times && i < account->exits->len; i++) {
+    for (guint i = 0; page->totals->has_exit_times && i < account->exits->len; i++) {
         const KpExitTotal *total = &g_array_index(account->exits, KpExitTotal, i);
 
         write_seconds(page, LABELS("reason", total->reason), total->ns);
@@ -206,7 +206,7 @@ static void write_events(const Page *page, const KpAccount *account)
 {
     static const char *const sides[KP_N_SIDES] = {"both", "guest", "host"};
     const GArray *counters =
-        page->ledger->counters ? kp_counters_list(page->ledger->counters) : NULL;
+        page->totals->counters ? kp_counters_list(page->totals->counters) : NULL;
 
     for (guint i = 0; counters && i < counters->len; i++) {
         const KpCounter *counter = &g_array_index(counters, KpCounter, i);
@@ -239,9 +239,9 @@ static const struct {
     {"events_total", "counter", "perf events on the vCPUs, by side.", write_events},
 };
 
-static bool counts_something(const KpLedger *ledger)
+static bool counts_something(const KpTotals *totals)
 {
-    const GArray *counters = ledger->counters ? kp_counters_list(ledger->counters) : NULL;
+    const GArray *counters = totals->counters ? kp_counters_list(totals->counters) : NULL;
 
     for (guint i = 0; counters && i < counters->len; i++)
         if (!g_array_index(counters, KpCounter, i).problem)
@@ -254,9 +254,9 @@ static void write_status(Page *page, const KpMonitorStatus *status)
     start_family(page, "build_info", "gauge", "The version of kvmprof.");
     write_count(page, LABELS("version", PACKAGE_VERSION), 1);
     start_family(page, "source_up", "gauge", "Whether this host gives that kind of data.");
-    write_count(page, LABELS("source", "blame"), page->ledger->has_blame);
-    write_count(page, LABELS("source", "exit_times"), page->ledger->has_exit_times);
-    write_count(page, LABELS("source", "counters"), counts_something(page->ledger));
+    write_count(page, LABELS("source", "blame"), page->totals->has_blame);
+    write_count(page, LABELS("source", "exit_times"), page->totals->has_exit_times);
+    write_count(page, LABELS("source", "counters"), counts_something(page->totals));
     start_family(page, "refresh_timestamp_seconds", "gauge", "When these values were read.");
     write_seconds(page, NULL, (uint64_t)status->unix_us * KP_NS_PER_US);
     if (!status->capturing)
@@ -268,9 +268,9 @@ static void write_status(Page *page, const KpMonitorStatus *status)
 
 GBytes *kp_metrics_page(const KpMonitorStatus *status)
 {
-    const KpLedger *ledger = status->ledger;
-    const GPtrArray *accounts = ledger->accounts;
-    Page page = {g_string_sized_new(TYPICAL_VM_BYTES * (accounts->len + 1)), ledger};
+    const KpTotals *totals = status->totals;
+    const GPtrArray *accounts = totals->accounts;
+    Page page = {g_string_sized_new(TYPICAL_VM_BYTES * (accounts->len + 1)), totals};
     g_autoptr(GPtrArray) identities = g_ptr_array_new_with_free_func(g_free);
 
     for (guint i = 0; i < accounts->len; i++) {

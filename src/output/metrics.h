@@ -1,4 +1,4 @@
-/* src/output/metrics.h: the ledger in Prometheus's text format. */
+/* src/output/metrics.h: the totals in Prometheus's text format. */
 #pragma once
 
 #include "src/monitor/monitor.h"

@@ -14,7 +14,7 @@
 static KpVm vms[N_VMS];
 static KpThread vcpus[N_VMS];
 static GPtrArray *list;
-static KpLedger *ledger;
+static KpTotals *totals;
 
 static void set_up(void)
 {
@@ -30,12 +30,12 @@ static void set_up(void)
         g_ptr_array_add(vms[i].threads, &vcpus[i]);
         g_ptr_array_add(list, &vms[i]);
     }
-    ledger = kp_ledger_new(NULL);
+    totals = kp_totals_new(NULL);
 }
 
 static void tear_down(void)
 {
-    kp_ledger_free(ledger);
+    kp_totals_free(totals);
     g_ptr_array_unref(list);
     for (size_t i = 0; i < N_VMS; i++)
         g_ptr_array_unref(vms[i].threads);
@@ -59,16 +59,16 @@ static void pass_second(uint64_t waiting_us)
     time.blame = (KpBlame *[]){&blame};
     interval.threads = (KpThreadTime *[]){&time};
     time.n_waits = time.n_blame = interval.n_threads = 1;
-    interval.start_ns = ledger->now_ns;
-    interval.end_ns = ledger->now_ns + KP_NS_PER_S;
+    interval.start_ns = totals->now_ns;
+    interval.end_ns = totals->now_ns + KP_NS_PER_S;
     interval.has_blame = interval.no_halt_polling = true;
-    kp_ledger_follow(ledger, list);
-    KP_SINK_SEND(&ledger->sink, INTERVAL, interval, &interval);
+    kp_totals_follow(totals, list);
+    KP_SINK_SEND(&totals->sink, INTERVAL, interval, &interval);
 }
 
 static void expect_text(const char *text, bool is_there)
 {
-    g_autoptr(GBytes) page = kp_metrics_page(&(KpMonitorStatus){ledger});
+    g_autoptr(GBytes) page = kp_metrics_page(&(KpMonitorStatus){totals});
     const char *got = g_bytes_get_data(page, NULL);
 
     cr_expect_eq(strstr(got, text) != NULL, is_there, "%s in:\n%s", text, got);
@@ -88,7 +88,7 @@ Test(monitor, sums_the_budget_blame_and_waits)
 
     g_ptr_array_remove_index(list, 0);
     vms[2].record.selected = false;
-    kp_ledger_follow(ledger, list);
+    kp_totals_follow(totals, list);
     expect_text("domain=\"a\"", false);
     expect_text("domain=\"b\"", true);
     expect_text("domain=\"c\"", false);
@@ -120,10 +120,10 @@ Test(monitor, bounds_the_reasons_of_exits)
     vm.reasons = (KpExitReason *[]){&reason};
     record.vms = (KpVmExits *[]){&vm};
     vm.n_reasons = record.n_vms = 1;
-    kp_ledger_follow(ledger, list);
+    kp_totals_follow(totals, list);
     for (int i = 0; i < 2 * (KP_MAX_EXIT_REASONS + 50); i++) {
         g_snprintf(name, sizeof(name), "%d", i / 2);
-        KP_SINK_SEND(&ledger->sink, EXITS, exits, &record);
+        KP_SINK_SEND(&totals->sink, EXITS, exits, &record);
     }
     expect_text("reason=\"0\"} 2\n", true);
     expect_text("reason=\"other\"} 100\n", true);
@@ -188,7 +188,7 @@ Test(monitor, triggers_on_lasting_waits_and_then_keeps_quiet)
 
     for (int second = 1; second <= 1000; second++) {
         pass_second(second == 3 ? 100000 : 300000);
-        if (kp_trigger_check(ledger, 0.2, second == 6))
+        if (kp_trigger_check(totals, 0.2, second == 6))
             g_string_append_printf(fired, "%d ", second);
     }
     cr_assert_str_eq(fired->str, "7 907 ");

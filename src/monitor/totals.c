@@ -1,4 +1,4 @@
-#include "src/monitor/ledger.h"
+#include "src/monitor/totals.h"
 
 #include "base/units.h"
 
@@ -9,9 +9,9 @@ typedef struct {
     KpRole role;
 } Thread;
 
-static guint count_counters(const KpLedger *ledger)
+static guint count_counters(const KpTotals *totals)
 {
-    return ledger->counters ? kp_counters_list(ledger->counters)->len : 0;
+    return totals->counters ? kp_counters_list(totals->counters)->len : 0;
 }
 
 static void clear_exit(void *data)
@@ -47,19 +47,19 @@ static void free_account(void *data)
     g_free(account);
 }
 
-static KpAccount *find_account(const KpLedger *ledger, uint32_t vm)
+static KpAccount *find_account(const KpTotals *totals, uint32_t vm)
 {
-    return g_hash_table_lookup(ledger->by_vm, GUINT_TO_POINTER(vm));
+    return g_hash_table_lookup(totals->by_vm, GUINT_TO_POINTER(vm));
 }
 
 /* A VM keeps its identity for life, so those that have one already claim theirs first. */
-static void give_identities(const KpLedger *ledger)
+static void give_identities(const KpTotals *totals)
 {
     g_autoptr(GHashTable) taken = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
     for (int is_new = 0; is_new <= 1; is_new++) {
-        for (guint i = 0; i < ledger->accounts->len; i++) {
-            KpAccount *account = ledger->accounts->pdata[i];
+        for (guint i = 0; i < totals->accounts->len; i++) {
+            KpAccount *account = totals->accounts->pdata[i];
             const KpVmRecord *vm = account->record;
             const char *uuid = account->uuid ? account->uuid : vm->uuid;
 
@@ -73,7 +73,7 @@ static void give_identities(const KpLedger *ledger)
     }
 }
 
-static void follow_threads(KpLedger *ledger, KpAccount *account, const GPtrArray *threads)
+static void follow_threads(KpTotals *totals, KpAccount *account, const GPtrArray *threads)
 {
     memset(account->n_threads, 0, sizeof(account->n_threads));
     for (guint i = 0; i < threads->len; i++) {
@@ -82,41 +82,41 @@ static void follow_threads(KpLedger *ledger, KpAccount *account, const GPtrArray
 
         *thread = (Thread){account, record->role};
         account->n_threads[record->role]++;
-        g_hash_table_insert(ledger->by_thread, GUINT_TO_POINTER(record->thread), thread);
+        g_hash_table_insert(totals->by_thread, GUINT_TO_POINTER(record->thread), thread);
     }
 }
 
-void kp_ledger_follow(KpLedger *ledger, const GPtrArray *vms)
+void kp_totals_follow(KpTotals *totals, const GPtrArray *vms)
 {
-    g_autoptr(GHashTable) before = ledger->by_vm;
+    g_autoptr(GHashTable) before = totals->by_vm;
 
-    ledger->by_vm = g_hash_table_new_full(NULL, NULL, NULL, free_account);
-    g_ptr_array_set_size(ledger->accounts, 0);
-    g_hash_table_remove_all(ledger->by_thread);
+    totals->by_vm = g_hash_table_new_full(NULL, NULL, NULL, free_account);
+    g_ptr_array_set_size(totals->accounts, 0);
+    g_hash_table_remove_all(totals->by_thread);
     for (guint i = 0; i < vms->len; i++) {
         const KpVm *vm = vms->pdata[i];
         void *key = GUINT_TO_POINTER(vm->record.vm);
         KpAccount *account = NULL;
 
         if (!g_hash_table_steal_extended(before, key, NULL, (void **)&account))
-            account = new_account(count_counters(ledger));
+            account = new_account(count_counters(totals));
         kp_message_free(account->record);
         account->record = kp_message_copy(&vm->record);
-        g_hash_table_insert(ledger->by_vm, key, account);
-        g_ptr_array_add(ledger->accounts, account);
-        follow_threads(ledger, account, vm->threads);
+        g_hash_table_insert(totals->by_vm, key, account);
+        g_ptr_array_add(totals->accounts, account);
+        follow_threads(totals, account, vm->threads);
     }
-    give_identities(ledger);
+    give_identities(totals);
 }
 
-static void add_blame(const KpLedger *ledger, KpAccount *victim, const KpBlame *blame,
+static void add_blame(const KpTotals *totals, KpAccount *victim, const KpBlame *blame,
                       const KpInterval *interval)
 {
     const KpAccount *vm = NULL;
     const char *task = NULL;
 
     if (blame->holder_case == KP_BLAME__HOLDER_VM)
-        vm = find_account(ledger, blame->vm);
+        vm = find_account(totals, blame->vm);
     else if (blame->holder_case == KP_BLAME__HOLDER_OWN_THREAD ||
              blame->holder_case == KP_BLAME__HOLDER_OWN_WORKER)
         vm = victim;
@@ -126,10 +126,10 @@ static void add_blame(const KpLedger *ledger, KpAccount *victim, const KpBlame *
                        blame->time_us * KP_NS_PER_US);
 }
 
-static void add_thread_time(const KpLedger *ledger, const KpThreadTime *time,
+static void add_thread_time(const KpTotals *totals, const KpThreadTime *time,
                             const KpInterval *interval)
 {
-    const Thread *thread = g_hash_table_lookup(ledger->by_thread, GUINT_TO_POINTER(time->thread));
+    const Thread *thread = g_hash_table_lookup(totals->by_thread, GUINT_TO_POINTER(time->thread));
     if (!thread || !thread->account->record->selected)
         return;
 
@@ -146,7 +146,7 @@ static void add_thread_time(const KpLedger *ledger, const KpThreadTime *time,
         account->waits.counts[MIN(time->first_wait_bucket + i, KP_WAIT_BUCKETS - 1)] +=
             time->waits[i];
     for (size_t i = 0; i < time->n_blame; i++)
-        add_blame(ledger, account, time->blame[i], interval);
+        add_blame(totals, account, time->blame[i], interval);
 }
 
 static void add_counts(void *data, const KpThreadRecord *thread, const KpCount *counts)
@@ -172,38 +172,38 @@ static void settle_counts(KpAccount *account, guint n_counters)
     }
 }
 
-static void add_interval(KpLedger *ledger, const KpInterval *interval)
+static void add_interval(KpTotals *totals, const KpInterval *interval)
 {
     if (interval->host_settings) {
         const char *no_blame = interval->host_settings->no_blame;
 
-        g_free(ledger->no_blame);
-        ledger->no_blame = *no_blame ? g_strdup(no_blame) : NULL;
+        g_free(totals->no_blame);
+        totals->no_blame = *no_blame ? g_strdup(no_blame) : NULL;
     }
     if (interval->end_ns == interval->start_ns)
         return;
 
-    ledger->now_ns = interval->end_ns;
-    ledger->interval_ns = interval->end_ns - interval->start_ns;
-    ledger->has_blame = interval->has_blame;
-    for (guint i = 0; i < ledger->accounts->len; i++)
-        ((KpAccount *)ledger->accounts->pdata[i])->worst_waiting = 0;
+    totals->now_ns = interval->end_ns;
+    totals->interval_ns = interval->end_ns - interval->start_ns;
+    totals->has_blame = interval->has_blame;
+    for (guint i = 0; i < totals->accounts->len; i++)
+        ((KpAccount *)totals->accounts->pdata[i])->worst_waiting = 0;
     for (size_t i = 0; i < interval->n_threads; i++)
-        add_thread_time(ledger, interval->threads[i], interval);
-    if (ledger->counters)
-        kp_counters_read(ledger->counters, add_counts, ledger);
-    for (guint i = 0; i < ledger->accounts->len; i++) {
-        KpAccount *account = ledger->accounts->pdata[i];
+        add_thread_time(totals, interval->threads[i], interval);
+    if (totals->counters)
+        kp_counters_read(totals->counters, add_counts, totals);
+    for (guint i = 0; i < totals->accounts->len; i++) {
+        KpAccount *account = totals->accounts->pdata[i];
 
         kp_culprits_settle(&account->culprits, interval->start_ns, interval->end_ns);
-        settle_counts(account, count_counters(ledger));
+        settle_counts(account, count_counters(totals));
     }
 }
 
-static void add_exit(GArray *totals, const char *reason, uint64_t count, uint64_t ns)
+static void add_exit(GArray *exits, const char *reason, uint64_t count, uint64_t ns)
 {
-    for (guint i = 0; i < totals->len; i++) {
-        KpExitTotal *total = &g_array_index(totals, KpExitTotal, i);
+    for (guint i = 0; i < exits->len; i++) {
+        KpExitTotal *total = &g_array_index(exits, KpExitTotal, i);
 
         if (g_str_equal(total->reason, reason)) {
             total->count += count;
@@ -211,18 +211,18 @@ static void add_exit(GArray *totals, const char *reason, uint64_t count, uint64_
             return;
         }
     }
-    if (totals->len < KP_MAX_EXIT_REASONS || g_str_equal(reason, OTHER_EXITS))
-        g_array_append_vals(totals, &(KpExitTotal){g_strdup(reason), count, ns}, 1);
+    if (exits->len < KP_MAX_EXIT_REASONS || g_str_equal(reason, OTHER_EXITS))
+        g_array_append_vals(exits, &(KpExitTotal){g_strdup(reason), count, ns}, 1);
     else
-        add_exit(totals, OTHER_EXITS, count, ns);
+        add_exit(exits, OTHER_EXITS, count, ns);
 }
 
-static void add_exits(KpLedger *ledger, const KpExitsRecord *record)
+static void add_exits(KpTotals *totals, const KpExitsRecord *record)
 {
-    ledger->has_exit_times = record->timed;
+    totals->has_exit_times = record->timed;
     for (size_t i = 0; i < record->n_vms; i++) {
         const KpVmExits *vm = record->vms[i];
-        KpAccount *account = find_account(ledger, vm->vm);
+        KpAccount *account = find_account(totals, vm->vm);
 
         if (account && vm->count && !vm->n_reasons)
             add_exit(account->exits, OTHER_EXITS, vm->count, 0);
@@ -234,33 +234,33 @@ static void add_exits(KpLedger *ledger, const KpExitsRecord *record)
 
 static void take_record(KpSink *sink, const KpRecord *record)
 {
-    KpLedger *ledger = (KpLedger *)sink;
+    KpTotals *totals = (KpTotals *)sink;
 
     if (record->kind_case == KP_RECORD__KIND_INTERVAL)
-        add_interval(ledger, record->interval);
+        add_interval(totals, record->interval);
     else if (record->kind_case == KP_RECORD__KIND_EXITS)
-        add_exits(ledger, record->exits);
+        add_exits(totals, record->exits);
 }
 
-KpLedger *kp_ledger_new(KpCounters *counters)
+KpTotals *kp_totals_new(KpCounters *counters)
 {
-    KpLedger *ledger = g_new(KpLedger, 1);
+    KpTotals *totals = g_new(KpTotals, 1);
 
-    *ledger = (KpLedger){
+    *totals = (KpTotals){
         .sink = {take_record},
         .counters = counters,
         .accounts = g_ptr_array_new(),
         .by_vm = g_hash_table_new_full(NULL, NULL, NULL, free_account),
         .by_thread = g_hash_table_new_full(NULL, NULL, NULL, g_free),
     };
-    return ledger;
+    return totals;
 }
 
-void kp_ledger_free(KpLedger *ledger)
+void kp_totals_free(KpTotals *totals)
 {
-    g_ptr_array_unref(ledger->accounts);
-    g_hash_table_unref(ledger->by_vm);
-    g_hash_table_unref(ledger->by_thread);
-    g_free(ledger->no_blame);
-    g_free(ledger);
+    g_ptr_array_unref(totals->accounts);
+    g_hash_table_unref(totals->by_vm);
+    g_hash_table_unref(totals->by_thread);
+    g_free(totals->no_blame);
+    g_free(totals);
 }

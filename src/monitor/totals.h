@@ -1,4 +1,4 @@
-/* src/monitor/ledger.h: totals for each VM that lives, which only grow, in bounded memory. */
+/* src/monitor/totals.h: totals for each VM that lives, which only grow, in bounded memory. */
 #pragma once
 
 #include "kvm/counters.h"
@@ -40,11 +40,11 @@ typedef struct {
     char *no_blame; /* The cause and the fix, or NULL. */
     GHashTable *by_vm;
     GHashTable *by_thread;
-} KpLedger;
+} KpTotals;
 
 /* `counters` may be NULL. Each interval record also reads them. */
-KpLedger *kp_ledger_new(KpCounters *counters);
+KpTotals *kp_totals_new(KpCounters *counters);
 /* Opens, updates and closes accounts to match kp_vms_list(). Call it when that has changed. */
-void kp_ledger_follow(KpLedger *ledger, const GPtrArray *vms);
-void kp_ledger_free(KpLedger *ledger);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpLedger, kp_ledger_free)
+void kp_totals_follow(KpTotals *totals, const GPtrArray *vms);
+void kp_totals_free(KpTotals *totals);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpTotals, kp_totals_free)

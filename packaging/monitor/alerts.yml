@@ -1,0 +1,66 @@
+# Prometheus rules for kvmprof monitor. docs/monitoring.md says how to use them.
+groups:
+  - name: kvmprof
+    rules:
+      - record: domain_part:kvmprof_vcpu_seconds:ratio_rate5m
+        expr: >
+          rate(kvmprof_vcpu_seconds_total[5m])
+          / ignoring (part) group_left sum without (part) (rate(kvmprof_vcpu_seconds_total[5m]))
+
+      - alert: KvmGuestWaitsForCpu
+        expr: domain_part:kvmprof_vcpu_seconds:ratio_rate5m{part="waiting"} > 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.domain }} waits for a CPU {{ $value | humanizePercentage }} of the time"
+          description: "On {{ $labels.instance }}, kvmprof why names the cause and the fix."
+
+      - alert: KvmNoisyNeighbour
+        expr: >
+          rate(kvmprof_waited_for_seconds_total{kind!="other"}[5m]) > 0.2
+          and ignoring (kind, culprit, culprit_uuid, part)
+          domain_part:kvmprof_vcpu_seconds:ratio_rate5m{part="waiting"} > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.culprit }} keeps {{ $labels.domain }} from {{ $value | printf \"%.2f\" }} CPUs"
+          description: "On {{ $labels.instance }}, kvmprof why says how to part them."
+
+      - alert: KvmGuestThrottled
+        expr: domain_part:kvmprof_vcpu_seconds:ratio_rate5m{part="throttled"} > 0.1
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.domain }} is held by its CPU quota {{ $value | humanizePercentage }} of the time"
+
+      - alert: KvmGuestBlocked
+        expr: >
+          domain_part:kvmprof_vcpu_seconds:ratio_rate5m{part="blocked"} > 0.1
+          and ignoring (part, state, reason) kvmprof_vm_state{state="running"}
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.domain }} is held up by its host {{ $value | humanizePercentage }} of the time"
+          description: "Check the memory and the disks of {{ $labels.instance }}."
+
+      - alert: KvmGuestExitsCostly
+        expr: >
+          sum without (part) (domain_part:kvmprof_vcpu_seconds:ratio_rate5m{part=~"exits|vmm"}) > 0.3
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.domain }} spends {{ $value | humanizePercentage }} of its time on exits"
+          description: "On {{ $labels.instance }}, kvmprof exits names the device behind them."
+
+      - alert: KvmGuestStopped
+        expr: kvmprof_vm_state{state=~"paused|crashed", reason!~"user|migrat.*|sav.*|.*snapshot"}
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.domain }} is {{ $labels.state }}: {{ $labels.reason }}"
+
+      - alert: KvmprofStale
+        expr: time() - kvmprof_refresh_timestamp_seconds > 300
+        labels: {severity: warning}
+        annotations:
+          summary: "kvmprof monitor has stopped updating its file on {{ $labels.instance }}"

@@ -1,0 +1,31 @@
+rule_files: [../../packaging/monitor/alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'kvmprof_vcpu_seconds_total{instance="h",domain="victim",part="guest"}', values: 0+30x30}
+      - {series: 'kvmprof_vcpu_seconds_total{instance="h",domain="victim",part="waiting"}', values: 0+30x30}
+      - {series: 'kvmprof_waited_for_seconds_total{instance="h",domain="victim",kind="vm",culprit="hog"}', values: 0+27x30}
+      - {series: 'kvmprof_waited_for_seconds_total{instance="h",domain="victim",kind="task",culprit="sshd"}', values: 0+3x30}
+      - {series: 'kvmprof_vcpu_seconds_total{instance="h",domain="healthy",part="guest"}', values: 0+59x30}
+      - {series: 'kvmprof_vcpu_seconds_total{instance="h",domain="healthy",part="waiting"}', values: 0+1x30}
+      - {series: 'kvmprof_vcpu_seconds_total{instance="h",domain="sick",part="throttled"}', values: 0+15x30}
+      - {series: 'kvmprof_vcpu_seconds_total{instance="h",domain="sick",part="blocked"}', values: 0+15x30}
+      - {series: 'kvmprof_vcpu_seconds_total{instance="h",domain="sick",part="exits"}', values: 0+15x30}
+      - {series: 'kvmprof_vcpu_seconds_total{instance="h",domain="sick",part="vmm"}', values: 0+15x30}
+      - {series: 'kvmprof_vm_state{instance="h",domain="sick",state="running"}', values: 1+0x30}
+      - {series: 'kvmprof_vcpu_seconds_total{instance="h",domain="parked",part="blocked"}', values: 0+60x30}
+      - {series: 'kvmprof_vm_state{instance="h",domain="parked",state="paused",reason="user"}', values: 1+0x30}
+      - {series: 'kvmprof_vm_state{instance="h",domain="full",state="paused",reason="I/O error"}', values: 1+0x30}
+      - {series: 'kvmprof_refresh_timestamp_seconds{instance="h"}', values: 0+60x30}
+      - {series: 'kvmprof_refresh_timestamp_seconds{instance="dead"}', values: 0+0x30}
+    promql_expr_test:
+      - expr: count by (alertname, instance, domain, culprit) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - {labels: '{alertname="KvmGuestWaitsForCpu",instance="h",domain="victim"}', value: 1}
+          - {labels: '{alertname="KvmNoisyNeighbour",instance="h",domain="victim",culprit="hog"}', value: 1}
+          - {labels: '{alertname="KvmGuestThrottled",instance="h",domain="sick"}', value: 1}
+          - {labels: '{alertname="KvmGuestBlocked",instance="h",domain="sick"}', value: 1}
+          - {labels: '{alertname="KvmGuestExitsCostly",instance="h",domain="sick"}', value: 1}
+          - {labels: '{alertname="KvmGuestStopped",instance="h",domain="full"}', value: 1}
+          - {labels: '{alertname="KvmprofStale",instance="dead"}', value: 1}
