@@ -53,7 +53,7 @@ groups:
           description: "On {{ $labels.instance }}, kvmprof exits names the device behind them."
 
       - alert: KvmGuestStopped
-        expr: kvmprof_vm_state{state=~"paused|crashed", reason!~"user|migrat.*|sav.*|.*snapshot"}
+        expr: kvmprof_vm_state{state=~"paused|crashed", reason!~"user|migration|save|dump|.*snapshot"}
         for: 2m
         labels: {severity: critical}
         annotations:

@@ -15,7 +15,7 @@ tests:
       - {series: 'kvmprof_vm_state{instance="h",domain="sick",state="running"}', values: 1+0x30}
       - {series: 'kvmprof_vcpu_seconds_total{instance="h",domain="parked",part="blocked"}', values: 0+60x30}
       - {series: 'kvmprof_vm_state{instance="h",domain="parked",state="paused",reason="user"}', values: 1+0x30}
-      - {series: 'kvmprof_vm_state{instance="h",domain="full",state="paused",reason="I/O error"}', values: 1+0x30}
+      - {series: 'kvmprof_vm_state{instance="h",domain="full",state="paused",reason="ioerror"}', values: 1+0x30}
       - {series: 'kvmprof_refresh_timestamp_seconds{instance="h"}', values: 0+60x30}
       - {series: 'kvmprof_refresh_timestamp_seconds{instance="dead"}', values: 0+0x30}
     promql_expr_test:

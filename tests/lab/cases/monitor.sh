@@ -1,0 +1,72 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2016 # jq expands these variables.
+# hosts: amd64-6.1
+
+# Sets $monitor.
+start_monitor() {
+    kvmprof monitor "$@" 2>log &
+    monitor=$!
+    wait_for 30 grep -q Serving log
+}
+
+# scrape FILE: the samples as [{name, value, LABEL...}].
+scrape() {
+    curl -sf --max-time 5 http://127.0.0.1:9773/metrics | jq -Rn '[inputs | select(startswith("#") | not)
+        | {name: match("^\\w+").string, value: (split(" ")[-1] | tonumber)}
+        + ([scan("(\\w+)=\"([^\"]*)\"") | {(.[0]): .[1]}] | add)]' >"$1"
+}
+
+# What each series grew by between the scrapes before.json and after.json.
+growth() {
+    jq --slurpfile before before.json '($before[0] | INDEX(del(.value) | tojson)) as $old
+        | map(.value -= ($old[del(.value) | tojson].value // 0))' after.json >growth.json
+}
+
+test_blames_a_neighbour_and_captures_the_victim() {
+    start_monitor --capture captures --capture-duration 2 -d vm2
+    guest load vm2 kernel
+    guest load vm3 user
+    guest pin vm2 0
+    guest pin vm3 0
+    scrape before.json
+    wait_for 30 eval 'curl -s http://127.0.0.1:9773/metrics | grep -q "written\"} 1"'
+    scrape after.json
+    growth
+    check growth.json 'def sum(f): map(select(f).value) | add;
+        sum(.name == "kvmprof_vcpu_seconds_total") as $all
+        | sum(.name == "kvmprof_vcpu_seconds_total" and .part == "waiting") as $waiting
+        | ($all / sum(.name == "kvmprof_refresh_timestamp_seconds") - 1 | fabs) < 0.05
+        and $waiting > 0.3 * $all and sum(.culprit == "vm3") > 0.6 * $waiting
+        and sum(.name == "kvmprof_wait_seconds_count") > 20 and sum(.name == "kvmprof_exits_total") > 100
+        and all(.[]; .value >= 0 and (.domain // "vm2") == "vm2")'
+
+    local capture=(captures/capture-*-vm2.data)
+    kvmprof report -i "${capture[0]}" --format json >report.json
+    check report.json '.duration_s > 4.5 and (.vms[] | select(.name == "vm2")
+        | .samples.guest_kernel > 20 and (.symbols[0].symbol | test("chacha")))'
+    kvmprof why vm2 -i "${capture[0]}" --format json >why.json
+    check why.json '.waited_for[0].name == "vm3"'
+}
+
+test_answers_with_a_frozen_qemu_and_no_libvirtd() {
+    start_monitor --no-exit-reasons
+    # Only CAP_DAC_READ_SEARCH, CAP_SYS_PTRACE, CAP_PERFMON and CAP_BPF.
+    [[ $(grep -h CapPrm /proc/"$monitor"/task/*/status | sort -u) == *000000c000080004 ]]
+    guest load vm2 exits
+    kill -STOP "$(guest pid vm3)"
+    kill -KILL "$(</run/libvirtd.pid)"
+    scrape before.json
+    sleep 1.2
+    scrape after.json
+    growth
+    check growth.json 'any(.domain == "vm2" and .part == "guest" and .value > 0)
+        and any(.domain == "vm2" and .reason == "other" and .value > 100)'
+    check after.json 'any(.domain == "vm3" and .state == "paused")'
+    lab-libvirtd
+    scrape after.json
+    check after.json 'map(select(.name == "kvmprof_vm_info").domain) | sort == ["vm1", "vm2", "vm3"]'
+}
+
+test_vms_that_come_and_go_leave_nothing_behind() {
+    bash /src/tests/lab/soak.sh 1
+}
