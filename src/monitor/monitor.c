@@ -66,10 +66,12 @@ static void describe(void *data, KpSink *sink)
 static void log_problems(KpMonitor *monitor)
 {
     const GError *no_timing = kp_exits_timing_problem(monitor->exits);
+    const GError *no_count = kp_exits_counter_problem(monitor->exits);
 
     log_once(monitor, kp_vms_problem(monitor->vms));
     log_once(monitor, monitor->totals->no_blame);
-    log_once(monitor, no_timing && monitor->options.exit_reasons ? no_timing->message : NULL);
+    log_once(monitor, no_timing ? no_timing->message : NULL);
+    log_once(monitor, no_count ? no_count->message : NULL);
 }
 
 static void follow_counters(KpMonitor *monitor)
