@@ -16,6 +16,7 @@ explain() {
             --explain "${words[@]:1}" 2>/dev/null || echo "$?"
     done < <(jq -r '.[] | [.sysroot, .event] + (.args // []) | join("\t")' "$cases") >"$results"
 
+    # shellcheck disable=SC2016 # jq expands these variables.
     run -0 jq -c --slurpfile got "$results" '
         def holds($got):
             if .refused then $got == 2

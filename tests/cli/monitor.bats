@@ -16,7 +16,7 @@ need() {
 # Sets $monitor, $url and $port.
 start_monitor() {
     need curl
-    "$KVMPROF" monitor --listen 0 "$@" 2>log 3>&- &
+    "$KVMPROF" monitor --listen 0 2>log 3>&- &
     monitor=$!
     for _ in {1..300}; do
         url=$(sed -n 's/^Serving //p' log)
