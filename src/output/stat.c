@@ -22,6 +22,7 @@ typedef struct {
     const char *label;
 } Row;
 
+#define SIDE(values, side) (offsetof(Row, values) + KP_SIDE_##side * sizeof(*((Row *)0)->values))
 #define COLUMNS(key, heading, note_heading, kind, values, off_vcpu)                                \
     {                                                                                              \
         {"elapsed_s", NULL, KP_COLUMN_NS, offsetof(Row, elapsed_ns)},                              \
@@ -29,9 +30,9 @@ typedef struct {
             {key, NULL, KP_COLUMN_TEXT, offsetof(Row, name)},                                      \
             {"core_type", NULL, KP_COLUMN_TEXT, offsetof(Row, core_type)},                         \
             {NULL, heading, KP_COLUMN_TEXT, offsetof(Row, label)},                                 \
-            {"guest", "GUEST", kind, offsetof(Row, values[KP_SIDE_GUEST])},                        \
-            {"host", "HOST", kind, offsetof(Row, values[KP_SIDE_HOST])},                           \
-            {"total", "TOTAL", kind, offsetof(Row, values[KP_SIDE_BOTH])},                         \
+            {"guest", "GUEST", kind, SIDE(values, GUEST)},                                         \
+            {"host", "HOST", kind, SIDE(values, HOST)},                                            \
+            {"total", "TOTAL", kind, SIDE(values, BOTH)},                                          \
             {"off_vcpu", "OFF-VCPU", kind, offsetof(Row, off_vcpu)},                               \
             {"status", NULL, KP_COLUMN_TEXT, offsetof(Row, status)},                               \
             {"running_share", NULL, KP_COLUMN_SHARE, offsetof(Row, running_share)},                \
