@@ -40,12 +40,23 @@ neighbour, and exports metrics to Prometheus.
 %make_build
 
 %install
-%make_install
+%make_install systemdunitdir=%{_unitdir}
+
+%post
+%systemd_post kvmprof-monitor.service
+
+%preun
+%systemd_preun kvmprof-monitor.service
+
+%postun
+%systemd_postun_with_restart kvmprof-monitor.service
 
 %files
 %license LICENSE
 %doc README NEWS docs
 %{_bindir}/kvmprof
+%{_datadir}/kvmprof
+%{_unitdir}/kvmprof-monitor.service
 %{_mandir}/man1/kvmprof*
 %{_mandir}/man5/kvmprof*
 %{_datadir}/bash-completion/completions/kvmprof

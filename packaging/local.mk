@@ -5,6 +5,15 @@ dist_bashcompletion_DATA = %D%/completion/kvmprof
 zshcompletiondir = $(datadir)/zsh/site-functions
 dist_zshcompletion_DATA = %D%/completion/_kvmprof
 
+dist_pkgdata_DATA = %D%/monitor/alerts.yml %D%/monitor/dashboard.json
+systemdunitdir = $(prefix)/lib/systemd/system
+systemdunit_DATA = kvmprof-monitor.service
+EXTRA_DIST += %D%/monitor
+CLEANFILES += kvmprof-monitor.service
+
+kvmprof-monitor.service: %D%/monitor/kvmprof-monitor.service.in Makefile
+	$(AM_V_GEN)$(SED) 's|@''bindir@|$(bindir)|' $< >$@
+
 # One file that needs no library. scripts/build-static makes it, and sets STATIC_LDFLAGS.
 EXTRA_PROGRAMS = kvmprof-static
 CLEANFILES += kvmprof-static
