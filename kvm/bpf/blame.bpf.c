@@ -267,16 +267,16 @@ __noinline int bucket_of(__u64 wait_ns)
             us >>= bits;
             bucket += bits;
         }
-    return bucket;
+    return bucket < KP_BLAME_BUCKETS ? bucket : KP_BLAME_BUCKETS - 1;
 }
 
 static __always_inline void count_wait(struct kp_watched *thread)
 {
     __u64 bucket = (__u32)bucket_of(thread->wait_ns);
 
-    if (bucket >= KP_BLAME_BUCKETS)
-        bucket = KP_BLAME_BUCKETS - 1;
-    thread->waits[bucket]++;
+    barrier_var(bucket);
+    if (bucket < KP_BLAME_BUCKETS)
+        thread->waits[bucket]++;
     if (thread->epoch != epoch || thread->wait_ns > thread->worst_wait_ns)
         thread->worst_wait_ns = thread->wait_ns;
     thread->epoch = epoch;

@@ -170,7 +170,7 @@ static void add_memory(KpCase *c)
 
     if (swapped_bytes)
         add(c, "%s of %s is in swap. The host swapped in %.0f pages a second.",
-            kp_keep(c, g_format_size_full(swapped_bytes, G_FORMAT_SIZE_IEC_UNITS)), c->name,
+            kp_say_bytes(c, swapped_bytes), c->name,
             kp_rate(c->host->sums->sum.swapped_in_pages, c->host->duration_ns));
     if (kp_share(vm->memory_stall_ns, vm->duration_ns) >= 0.01)
         add(c, "Its threads stalled on memory %s of the time.",

@@ -20,12 +20,17 @@ const char *kp_say_share(KpCase *c, double share)
     return kp_say(c, "%.0f%%", 100 * (share > 0 ? MIN(share, 1) : 0));
 }
 
+const char *kp_say_bytes(KpCase *c, uint64_t bytes)
+{
+    g_autofree char *size = g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);
+
+    /* GLib puts a no-break space before the unit, which only a UTF-8 terminal can show. */
+    return kp_keep(c, g_utf8_normalize(size, -1, G_NORMALIZE_NFKC));
+}
+
 const char *kp_say_byte_rate(KpCase *c, uint64_t bytes, uint64_t duration_ns)
 {
-    double rate = MIN(kp_rate(bytes, duration_ns), 1e18);
-
-    return kp_say(c, "%s/s",
-                  kp_keep(c, g_format_size_full((uint64_t)rate, G_FORMAT_SIZE_IEC_UNITS)));
+    return kp_say(c, "%s/s", kp_say_bytes(c, (uint64_t)MIN(kp_rate(bytes, duration_ns), 1e18)));
 }
 
 static const char *numbered(KpCase *c, const char *noun, const GArray *numbers)

@@ -17,7 +17,8 @@ const char *kp_keep(KpCase *c, char *text);
 const char *kp_say_name(KpCase *c, const char *raw);
 /* "41%" */
 const char *kp_say_share(KpCase *c, double share);
-/* "12 MiB/s" */
+/* "12.0 MiB", and "12.0 MiB/s" */
+const char *kp_say_bytes(KpCase *c, uint64_t bytes);
 const char *kp_say_byte_rate(KpCase *c, uint64_t bytes, uint64_t duration_ns);
 /* "CPU 4" or "CPUs 4-5" */
 const char *kp_say_cpus(KpCase *c, const GArray *cpus);

@@ -1,0 +1,260 @@
+#include <math.h>
+
+#include "base/units.h"
+#include "src/output/why.h"
+#include "src/profile/rows.h"
+
+#define ISO_8601 "%Y-%m-%dT%H:%M:%S%:z"
+#define ROW(field) offsetof(KpWhyRow, field)
+#define PART(name, part)                                                                           \
+    {                                                                                              \
+        name, NULL, KP_COLUMN_SHARE, ROW(parts[part])                                              \
+    }
+
+static const KpColumn csv_columns[] = {
+    {"time", NULL, KP_COLUMN_TEXT, ROW(time)},
+    {"verdict", NULL, KP_COLUMN_TEXT, ROW(verdict)},
+    {"culprit", NULL, KP_COLUMN_TEXT, ROW(culprit)},
+    {"role", NULL, KP_COLUMN_TEXT, ROW(role)},
+    {"vcpu", NULL, KP_COLUMN_COUNT, ROW(vcpu)},
+    {"tid", NULL, KP_COLUMN_COUNT, ROW(tid)},
+    {"cpus", NULL, KP_COLUMN_TEXT, ROW(cpus)},
+    PART("guest", KP_PART_GUEST),
+    PART("exits", KP_PART_EXITS),
+    PART("vmm", KP_PART_VMM),
+    PART("halt_polling", KP_PART_HALT_POLLING),
+    PART("waiting", KP_PART_WAITING),
+    PART("throttled", KP_PART_THROTTLED),
+    PART("blocked", KP_PART_BLOCKED),
+    PART("idle", KP_PART_IDLE),
+    {"waits", NULL, KP_COLUMN_COUNT, ROW(n_waits)},
+    {"wait_median_s", NULL, KP_COLUMN_NS, ROW(median_ns)},
+    {"wait_p99_s", NULL, KP_COLUMN_NS, ROW(p99_ns)},
+    {"wait_worst_s", NULL, KP_COLUMN_NS, ROW(worst_ns)},
+    {"waited_for", NULL, KP_COLUMN_TEXT, ROW(holder)},
+    {"waited_for_share", NULL, KP_COLUMN_SHARE, ROW(holder_share)},
+};
+
+static const KpColumn wait_columns[] = {
+    {"count", NULL, KP_COLUMN_COUNT, ROW(n_waits)},
+    {"median_s", NULL, KP_COLUMN_NS, ROW(median_ns)},
+    {"p99_s", NULL, KP_COLUMN_NS, ROW(p99_ns)},
+    {"worst_s", NULL, KP_COLUMN_NS, ROW(worst_ns)},
+};
+
+static const KpColumn exit_columns[] = {
+    {"reason", NULL, KP_COLUMN_TEXT, offsetof(KpExitSum, reason)},
+    {"count", NULL, KP_COLUMN_COUNT, offsetof(KpExitSum, count)},
+    {"total_s", NULL, KP_COLUMN_NS, offsetof(KpExitSum, ns)},
+    {"device", NULL, KP_COLUMN_TEXT, offsetof(KpExitSum, detail)},
+};
+
+static const KpColumn advice_columns[] = {
+    {"text", NULL, KP_COLUMN_TEXT, offsetof(KpAdvice, text)},
+    {"command", NULL, KP_COLUMN_TEXT, offsetof(KpAdvice, command)},
+    {"undo", NULL, KP_COLUMN_TEXT, offsetof(KpAdvice, undo)},
+};
+
+static const KpColumn function_columns[] = {
+    {"symbol", NULL, KP_COLUMN_TEXT, offsetof(KpRow, key.symbol)},
+    {"module", NULL, KP_COLUMN_TEXT, offsetof(KpRow, key.module)},
+    {"mode", NULL, KP_COLUMN_TEXT, offsetof(KpRow, key.mode)},
+    {"samples", NULL, KP_COLUMN_COUNT, offsetof(KpRow, samples)},
+    {"share", NULL, KP_COLUMN_SHARE, offsetof(KpRow, share)},
+};
+
+#define ONE_ROW(columns, row) ((KpTable){columns, G_N_ELEMENTS(columns), row, 1, sizeof(*(row))})
+#define put json_object_object_add
+
+KpWhyRow kp_why_row(const KpDiagnosis *vm, const KpThreadDiagnosis *thread)
+{
+    const KpThreadRecord *record = thread ? thread->record : NULL;
+    const KpWaits *waits = thread ? &thread->waits : &vm->waits;
+    const GArray *holders = thread ? thread->waited_for : vm->waited_for;
+    const KpHolder *holder = holders->len ? &g_array_index(holders, KpHolder, 0) : NULL;
+    KpWhyRow row = {
+        .verdict = kp_verdict_name(vm->verdict),
+        .culprit = vm->culprit ? vm->culprit->name : NULL,
+        .role = record ? kp_role_name(record->role) : NULL,
+        .thread = record ? record->comm : NULL,
+        .vcpu = record && record->role == KP_ROLE__VCPU ? record->vcpu : KP_UNKNOWN,
+        .tid = record ? (uint64_t)record->tid : KP_UNKNOWN,
+        .cpus = thread && thread->placement ? thread->placement->cpus : NULL,
+        .n_waits = waits->worst_ns || kp_waits_count(waits) ? kp_waits_count(waits) : KP_UNKNOWN,
+        .median_ns = kp_waits_percentile_ns(waits, 0.5),
+        .p99_ns = kp_waits_percentile_ns(waits, 0.99),
+        .worst_ns = waits->worst_ns || kp_waits_count(waits) ? waits->worst_ns : KP_UNKNOWN,
+        .holder = holder ? holder->name : NULL,
+        .holder_share = holder ? holder->share : NAN,
+    };
+
+    for (KpPart part = 0; part < KP_N_PARTS; part++)
+        row.parts[part] = kp_budget_share(thread ? &thread->budget : &vm->budget, part);
+    return row;
+}
+
+char *kp_why_time_text(const KpHostDiagnosis *host, uint64_t time_ns, const char *format)
+{
+    uint64_t unix_ns = (uint64_t)host->run->start_unix_ns + (time_ns - host->run->start_ns);
+    g_autoptr(GDateTime) time = g_date_time_new_from_unix_local((int64_t)(unix_ns / KP_NS_PER_S));
+
+    return host->run->start_unix_ns && time ? g_date_time_format(time, format) : NULL;
+}
+
+static json_object *holder_json(const KpHolder *holder)
+{
+    json_object *object = json_object_new_object();
+
+    put(object, "name", kp_json_text(holder->name));
+    put(object, "kind", kp_json_text(holder->kind));
+    put(object, "share", kp_json_number(holder->share));
+    put(object, "time_s", kp_json_seconds(holder->ns));
+    put(object, "pid", json_object_new_int(holder->vm ? holder->vm->pid : holder->task->pid));
+    if (holder->vm)
+        put(object, "uuid", kp_json_text(holder->vm->uuid));
+    else
+        put(object, "cgroup", kp_json_text(holder->task->cgroup));
+    if (holder->own_thread)
+        put(object, "thread", kp_json_text(holder->own_thread->comm));
+    return object;
+}
+
+static json_object *holders_json(const GArray *holders, const KpHostDiagnosis *host, size_t limit)
+{
+    json_object *array = host->no_blame ? NULL : json_object_new_array();
+
+    for (guint i = 0; array && i < holders->len && (!limit || i < limit); i++)
+        json_object_array_add(array, holder_json(&g_array_index(holders, KpHolder, i)));
+    return array;
+}
+
+static void put_times(json_object *object, const KpWhyRow *row, const GArray *holders,
+                      const KpHostDiagnosis *host, size_t limit)
+{
+    json_object *budget = json_object_new_object();
+
+    for (KpPart part = 0; part < KP_N_PARTS; part++)
+        put(budget, kp_part_name(part), kp_json_number(row->parts[part]));
+    put(object, "budget", budget);
+    put(object, "waited_for", holders_json(holders, host, limit));
+    put(object, "waits", kp_table_row_json(ONE_ROW(wait_columns, row), 0));
+}
+
+static json_object *threads_json(const KpDiagnosis *vm, const KpHostDiagnosis *host, bool vcpus,
+                                 size_t limit)
+{
+    json_object *array = json_object_new_array();
+
+    KP_EACH (KpThreadDiagnosis, thread, vm->threads) {
+        KpWhyRow row = kp_why_row(vm, thread);
+        if (vcpus != (row.vcpu != KP_UNKNOWN))
+            continue;
+
+        json_object *object = json_object_new_object();
+        if (vcpus) {
+            put(object, "id", kp_json_count(row.vcpu));
+        } else {
+            put(object, "role", kp_json_text(row.role));
+            put(object, "comm", kp_json_text(row.thread));
+        }
+        put(object, "tid", kp_json_count(row.tid));
+        put(object, "cpus", kp_json_text(row.cpus));
+        put_times(object, &row, thread->waited_for, host, limit);
+        json_object_array_add(array, object);
+    }
+    return array;
+}
+
+static void put_window(json_object *object, const KpHostDiagnosis *host)
+{
+    g_autofree char *end = kp_why_time_text(host, host->start_ns + host->duration_ns, ISO_8601);
+
+    put(object, "time", kp_json_text(end));
+    put(object, "duration_s", kp_json_seconds(host->duration_ns));
+    put(object, "blame_unavailable", kp_json_text(host->no_blame));
+}
+
+static void put_evidence(json_object *object, const KpWhy *why, size_t limit)
+{
+    const KpDiagnosis *vm = why->vm;
+    json_object *evidence = json_object_new_array();
+
+    for (guint i = 0; i < vm->evidence->len; i++)
+        json_object_array_add(evidence, kp_json_text(vm->evidence->pdata[i]));
+    put(object, "evidence", evidence);
+    put(object, "advice", kp_table_json(KP_TABLE(advice_columns, vm->advice), 0));
+    put(object, "exits",
+        vm->n_exits == KP_UNKNOWN ? NULL : kp_table_json(KP_TABLE(exit_columns, vm->exits), limit));
+    put(object, "symbols",
+        why->functions ? kp_table_json(KP_TABLE(function_columns, why->functions), limit) : NULL);
+    put(object, "io_pressure", kp_json_number(kp_share(vm->io_stall_ns, vm->duration_ns)));
+    put(object, "memory_pressure", kp_json_number(kp_share(vm->memory_stall_ns, vm->duration_ns)));
+    put(object, "read_bytes", kp_json_count(vm->read_bytes));
+    put(object, "written_bytes", kp_json_count(vm->written_bytes));
+    put(object, "received_bytes", kp_json_count(vm->received_bytes));
+    put(object, "sent_bytes", kp_json_count(vm->sent_bytes));
+    put(object, "guest_ipc", kp_json_number(why->instructions_per_cycle));
+    put(object, "guest_cache_mpki", kp_json_number(why->misses_per_1000_instructions));
+}
+
+static json_object *put_vm(json_object *object, const KpWhy *why, const KpHostDiagnosis *host,
+                           size_t limit)
+{
+    const KpDiagnosis *vm = why->vm;
+    KpWhyRow row = kp_why_row(vm, NULL);
+
+    put(object, "vm", kp_json_text(vm->record->name));
+    put(object, "uuid", kp_json_text(vm->record->uuid));
+    put(object, "pid", json_object_new_int(vm->record->pid));
+    put(object, "verdict", kp_json_text(row.verdict));
+    put(object, "sentence", kp_json_text(vm->sentence));
+    put(object, "loss", kp_json_number(vm->cause == KP_CAUSE_UNMEASURED ? NAN : vm->loss));
+    put(object, "culprit", vm->culprit ? holder_json(vm->culprit) : NULL);
+    put(object, "worst_tid", vm->worst ? json_object_new_int(vm->worst->record->tid) : NULL);
+    put_times(object, &row, vm->waited_for, host, limit);
+    put(object, "vcpus", threads_json(vm, host, true, limit));
+    put(object, "threads", threads_json(vm, host, false, limit));
+    put_evidence(object, why, limit);
+    return object;
+}
+
+json_object *kp_why_json(const KpWhy *why, const KpHostDiagnosis *host, size_t limit)
+{
+    json_object *document = kp_json_document();
+
+    put_window(document, host);
+    return put_vm(document, why, host, limit);
+}
+
+json_object *kp_why_ranking_json(const GArray *whys, const KpHostDiagnosis *host, size_t limit)
+{
+    g_autoptr(GArray) culprits = kp_host_culprits(host);
+    json_object *document = kp_json_document();
+    json_object *vms = json_object_new_array();
+
+    KP_EACH (KpWhy, why, whys)
+        json_object_array_add(vms, put_vm(json_object_new_object(), why, host, limit));
+    put_window(document, host);
+    put(document, "culprits", holders_json(culprits, host, limit));
+    put(document, "vms", vms);
+    return document;
+}
+
+void kp_why_write_csv_heading(FILE *out)
+{
+    kp_table_write_csv_heading(ONE_ROW(csv_columns, (KpWhyRow *)NULL), true, out);
+}
+
+void kp_why_write_csv(const KpWhy *why, const KpHostDiagnosis *host, bool with_threads, FILE *out)
+{
+    g_autofree char *end = kp_why_time_text(host, host->start_ns + host->duration_ns, ISO_8601);
+    const KpDiagnosis *vm = why->vm;
+
+    for (guint i = 0; i <= (with_threads ? vm->threads->len : 0); i++) {
+        KpWhyRow row =
+            kp_why_row(vm, i ? &g_array_index(vm->threads, KpThreadDiagnosis, i - 1) : NULL);
+
+        row.time = end;
+        kp_table_write_csv_rows(ONE_ROW(csv_columns, &row), 0, vm->record->name, out);
+    }
+}

@@ -1,0 +1,147 @@
+#include "base/text.h"
+#include "base/units.h"
+#include "src/output/why.h"
+
+#define MATRIX_HOLDERS 5
+/* Less than this much of the time in all makes no row or column. */
+#define LEAST_SHARE 0.01
+
+typedef struct {
+    const char *name;
+    const char *verdict;
+    double loss;
+    const char *culprit;
+    uint64_t taken_ns[MATRIX_HOLDERS];
+    uint64_t others_ns;
+} Row;
+
+static const KpColumn victim_columns[] = {
+    {NULL, "VM", KP_COLUMN_TEXT, offsetof(Row, name)},
+    {NULL, "VERDICT", KP_COLUMN_TEXT, offsetof(Row, verdict)},
+    {NULL, "LOST", KP_COLUMN_SHARE, offsetof(Row, loss)},
+    {NULL, "CULPRIT", KP_COLUMN_TEXT, offsetof(Row, culprit)},
+};
+
+static uint64_t blank_if_none(uint64_t ns)
+{
+    return ns ?: KP_UNKNOWN;
+}
+
+static Row row_of(const KpDiagnosis *vm)
+{
+    return (Row){vm->record->name, kp_verdict_name(vm->verdict), vm->loss,
+                 vm->culprit ? vm->culprit->name : NULL};
+}
+
+static uint64_t taken_by_others_ns(const KpDiagnosis *vm)
+{
+    uint64_t ns = 0;
+
+    KP_EACH (KpThreadDiagnosis, thread, vm->threads) {
+        ns += thread->other_vms_ns + thread->other_tasks_ns;
+        KP_EACH (KpHolder, holder, thread->waited_for)
+            ns += holder->vm == vm->record ? 0 : holder->ns;
+    }
+    return ns;
+}
+
+static GArray *matrix_rows(const GArray *whys, const GArray *holders)
+{
+    GArray *rows = g_array_new(FALSE, FALSE, sizeof(Row));
+
+    KP_EACH (KpWhy, why, whys) {
+        Row row = row_of(why->vm);
+        uint64_t left_ns = taken_by_others_ns(why->vm);
+        if (kp_share(left_ns, why->vm->duration_ns) < LEAST_SHARE)
+            continue;
+
+        for (guint i = 0; i < holders->len; i++) {
+            const KpHolder *holder = &g_array_index(holders, KpHolder, i);
+            uint64_t ns = holder->vm == why->vm->record ? 0 : kp_taken_from(why->vm, holder);
+
+            row.taken_ns[i] = blank_if_none(ns);
+            left_ns -= ns;
+        }
+        row.others_ns = blank_if_none(left_ns);
+        g_array_append_val(rows, row);
+    }
+    return rows;
+}
+
+static void write_matrix(const GArray *whys, const KpHostDiagnosis *host, size_t limit, FILE *out)
+{
+    g_autoptr(GArray) holders = kp_host_holders(host);
+    g_autoptr(GPtrArray) headings = g_ptr_array_new_with_free_func(g_free);
+    KpColumn columns[MATRIX_HOLDERS + 2] = {
+        {NULL, "FROM \\ BY", KP_COLUMN_TEXT, offsetof(Row, name)}};
+    size_t n_columns = 1;
+
+    KP_EACH (KpHolder, holder, holders)
+        if (headings->len < MATRIX_HOLDERS &&
+            kp_share(holder->ns, host->duration_ns) >= LEAST_SHARE) {
+            size_t offset = offsetof(Row, taken_ns) + headings->len * sizeof(uint64_t);
+            char *heading = kp_printable(holder->name);
+
+            columns[n_columns++] = (KpColumn){NULL, heading, KP_COLUMN_NS, offset};
+            g_ptr_array_add(headings, heading);
+        }
+    columns[n_columns++] = (KpColumn){NULL, "OTHERS", KP_COLUMN_NS, offsetof(Row, others_ns)};
+    g_array_set_size(holders, headings->len);
+
+    g_autoptr(GArray) rows = matrix_rows(whys, holders);
+    g_autofree char *duration = kp_ns_text(host->duration_ns);
+    if (!rows->len)
+        return;
+    fprintf(out, "\nCPU time taken in %s:\n", duration);
+    kp_table_write_text((KpTable){columns, n_columns, rows->data, rows->len, sizeof(Row)}, limit,
+                        "  ", out);
+}
+
+static void write_headline(const GArray *whys, const KpHostDiagnosis *host, FILE *out)
+{
+    g_autoptr(GArray) culprits = kp_host_culprits(host);
+    unsigned n_victims = 0;
+    unsigned n_unjudged = 0;
+
+    KP_EACH (KpWhy, why, whys) {
+        n_victims += why->vm->loss > 0;
+        n_unjudged += why->vm->cause == KP_CAUSE_UNMEASURED;
+    }
+    if (n_victims)
+        fprintf(out, "%u of %u VMs %s held up.", n_victims, whys->len,
+                n_victims > 1 ? "are" : "is");
+    else if (n_unjudged)
+        fprintf(out, "%u of %u VMs cannot be judged.", n_unjudged, whys->len);
+    else
+        fputs("No VM is held up.", out);
+    if (culprits->len) {
+        g_autofree char *name = kp_printable(g_array_index(culprits, KpHolder, 0).name);
+
+        fprintf(out, " %s took the most.", name);
+    }
+    fputs("\n\n", out);
+}
+
+void kp_why_write_ranking(const GArray *whys, const KpHostDiagnosis *host, size_t limit, FILE *out)
+{
+    g_autoptr(GArray) rows = g_array_new(FALSE, FALSE, sizeof(Row));
+    const KpDiagnosis *worst = g_array_index(whys, KpWhy, 0).vm;
+
+    KP_EACH (KpWhy, why, whys) {
+        Row row = row_of(why->vm);
+
+        g_array_append_val(rows, row);
+    }
+    write_headline(whys, host, out);
+    kp_table_write_text(KP_TABLE(victim_columns, rows), limit, "  ", out);
+    if (limit && rows->len > limit)
+        fprintf(out, "  and %zu more\n", rows->len - limit);
+    write_matrix(whys, host, limit, out);
+    if (worst->loss > 0 || host->no_blame)
+        fputc('\n', out);
+    if (worst->loss > 0)
+        fprintf(out, "%s\n", worst->sentence);
+    kp_why_write_no_blame(host, out);
+    if (worst->loss > 0)
+        kp_why_write_advice(worst, out);
+}

@@ -1,0 +1,284 @@
+#include <math.h>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "src/output/why.h"
+#include "src/profile/rows.h"
+
+#define BAR_CELLS 20
+#define LEAST_NOTE_COLUMN 15
+#define NAMED_IN_NOTE 3
+#define LEAST_NOTED_SHARE 0.02
+/* Another thread is shown if it ran or waited this much. */
+#define NOTABLE_THREAD 0.02
+#define ROW(field) offsetof(KpWhyRow, field)
+
+typedef struct {
+    KpPart part;
+    double share;
+    int percent;
+    GString *note;
+} Line;
+
+static const KpColumn thread_columns[] = {
+    {NULL, "THREAD", KP_COLUMN_TEXT, ROW(thread)},
+    {NULL, "CPUS", KP_COLUMN_TEXT, ROW(cpus)},
+    {NULL, "GUEST", KP_COLUMN_SHARE, ROW(parts[KP_PART_GUEST])},
+    {NULL, "EXITS", KP_COLUMN_SHARE, ROW(parts[KP_PART_EXITS])},
+    {NULL, "VMM", KP_COLUMN_SHARE, ROW(parts[KP_PART_VMM])},
+    {NULL, "POLLING", KP_COLUMN_SHARE, ROW(parts[KP_PART_HALT_POLLING])},
+    {NULL, "WAITING", KP_COLUMN_SHARE, ROW(parts[KP_PART_WAITING])},
+    {NULL, "THROTTLED", KP_COLUMN_SHARE, ROW(parts[KP_PART_THROTTLED])},
+    {NULL, "BLOCKED", KP_COLUMN_SHARE, ROW(parts[KP_PART_BLOCKED])},
+    {NULL, "IDLE", KP_COLUMN_SHARE, ROW(parts[KP_PART_IDLE])},
+    {NULL, "WORST WAIT", KP_COLUMN_NS, ROW(worst_ns)},
+};
+
+static const KpColumn function_columns[] = {
+    {NULL, "SHARE", KP_COLUMN_SHARE, offsetof(KpRow, share)},
+    {NULL, "MODE", KP_COLUMN_TEXT, offsetof(KpRow, key.mode)},
+    {NULL, "FUNCTION", KP_COLUMN_TEXT, offsetof(KpRow, key.symbol)},
+};
+
+static void add_to_note(GString *note, const char *name, double share)
+{
+    g_autofree char *shown = kp_printable(name);
+
+    if (share >= LEAST_NOTED_SHARE)
+        g_string_append_printf(note, "%s%s %.0f%%", note->len ? ", " : "", shown, 100 * share);
+}
+
+static void note_exits(GString *note, const GArray *exits)
+{
+    uint64_t total_ns = 0;
+
+    KP_EACH (KpExitSum, exit, exits)
+        total_ns = kp_sum(total_ns, exit->ns);
+    for (guint i = 0; i < MIN(exits->len, NAMED_IN_NOTE); i++) {
+        const KpExitSum *exit = &g_array_index(exits, KpExitSum, i);
+
+        add_to_note(note, exit->reason, kp_share(exit->ns, total_ns));
+    }
+}
+
+static GString *note_of(KpPart part, const KpDiagnosis *vm, const KpHostDiagnosis *host)
+{
+    bool vmm_leads = vm->budget.ns[KP_PART_VMM] > vm->budget.ns[KP_PART_EXITS];
+    GString *note = g_string_new(NULL);
+
+    if (part == KP_PART_WAITING && host->no_blame)
+        g_string_append(note, "blame unavailable");
+    for (guint i = 0; part == KP_PART_WAITING && i < MIN(vm->waited_for->len, NAMED_IN_NOTE); i++) {
+        const KpHolder *holder = &g_array_index(vm->waited_for, KpHolder, i);
+
+        add_to_note(note, holder->vm == vm->record ? "its own threads" : holder->name,
+                    holder->share);
+    }
+    if (part == (vmm_leads ? KP_PART_VMM : KP_PART_EXITS))
+        note_exits(note, vm->exits);
+    if (part == KP_PART_IDLE && vm->budget.no_waiting)
+        g_string_append(note, "or waiting");
+    return note;
+}
+
+static int largest_first(const void *left, const void *right)
+{
+    const Line *a = left;
+    const Line *b = right;
+
+    return (a->share < b->share) - (a->share > b->share) ?: (int)a->part - (int)b->part;
+}
+
+/* The parts that lost most in rounding down get the points that are left, so they sum to 100. */
+static void round_to_percent(Line *lines)
+{
+    int left = 100;
+
+    for (size_t i = 0; i < KP_N_PARTS; i++)
+        left -= lines[i].percent = (int)(100 * lines[i].share);
+    for (; left > 0; left--) {
+        Line *most = lines;
+
+        for (Line *line = lines; line < lines + KP_N_PARTS; line++)
+            if (100 * line->share - line->percent > 100 * most->share - most->percent)
+                most = line;
+        most->percent++;
+    }
+}
+
+/* Returns its width. */
+static int write_bar(int percent, FILE *out)
+{
+    static const char *const ends[] = {"", "▏", "▎", "▍", "▌", "▋", "▊", "▉"};
+    bool is_utf8 = g_get_charset(NULL);
+    int eighths = percent * BAR_CELLS * 8 / 100;
+
+    for (int cell = 0; cell < eighths / 8; cell++)
+        fputs(is_utf8 ? "█" : "#", out);
+    if (eighths % 8)
+        fputs(is_utf8 ? ends[eighths % 8] : ".", out);
+    return (eighths + 7) / 8;
+}
+
+static void write_budget(const KpDiagnosis *vm, const KpHostDiagnosis *host, FILE *out)
+{
+    uint64_t total_ns = kp_budget_total_ns(&vm->budget);
+    int note_column = LEAST_NOTE_COLUMN;
+    Line lines[KP_N_PARTS];
+
+    if (!total_ns)
+        return;
+    for (KpPart part = 0; part < KP_N_PARTS; part++) {
+        lines[part] = (Line){part, (double)vm->budget.ns[part] / (double)total_ns, 0,
+                             note_of(part, vm, host)};
+        if (lines[part].note->len)
+            note_column = MAX(note_column, (int)(lines[part].share * BAR_CELLS) + 3);
+    }
+    qsort(lines, KP_N_PARTS, sizeof(*lines), largest_first);
+    round_to_percent(lines);
+    fputc('\n', out);
+    for (const Line *line = lines; line < lines + KP_N_PARTS; line++) {
+        if (line->percent) {
+            fprintf(out, "  %-13s%3d%%  ", kp_part_name(line->part), line->percent);
+            int width = write_bar(line->percent, out);
+            fprintf(out, "%*s%s\n", line->note->len ? note_column - width : 0, "", line->note->str);
+        }
+        g_string_free(line->note, TRUE);
+    }
+}
+
+static double trouble_of(const KpWhyRow *row)
+{
+    return 1 - row->parts[KP_PART_IDLE];
+}
+
+static int busiest_first(const void *a, const void *b)
+{
+    return (trouble_of(a) < trouble_of(b)) - (trouble_of(a) > trouble_of(b));
+}
+
+/* A column in which every row has nothing would only push the others off the screen. */
+static GArray *columns_for(const GArray *rows)
+{
+    GArray *columns = g_array_new(FALSE, FALSE, sizeof(KpColumn));
+
+    for (size_t i = 0; i < G_N_ELEMENTS(thread_columns); i++) {
+        const KpColumn *column = &thread_columns[i];
+        bool has_something = column->kind != KP_COLUMN_SHARE;
+
+        KP_EACH (KpWhyRow, row, rows)
+            has_something = has_something || G_STRUCT_MEMBER(double, row, column->offset) >= 0.005;
+        if (has_something)
+            g_array_append_vals(columns, column, 1);
+    }
+    return columns;
+}
+
+static void write_threads(const KpDiagnosis *vm, size_t limit, FILE *out)
+{
+    g_autoptr(GArray) rows = g_array_new(FALSE, FALSE, sizeof(KpWhyRow));
+    g_autoptr(GPtrArray) labels = g_ptr_array_new_with_free_func(g_free);
+
+    KP_EACH (KpThreadDiagnosis, thread, vm->threads) {
+        KpWhyRow row = kp_why_row(vm, thread);
+        bool is_vcpu = row.vcpu != KP_UNKNOWN;
+
+        if (!is_vcpu && !(trouble_of(&row) >= NOTABLE_THREAD))
+            continue;
+        g_ptr_array_add(labels, is_vcpu ? g_strdup_printf("vCPU %u", thread->record->vcpu)
+                                        : g_strdup(row.thread));
+        row.thread = labels->pdata[labels->len - 1];
+        g_array_append_val(rows, row);
+    }
+    if (rows->len < 2)
+        return;
+    if (limit && rows->len > limit)
+        g_array_sort(rows, busiest_first);
+
+    g_autoptr(GArray) columns = columns_for(rows);
+    fputc('\n', out);
+    kp_table_write_text(
+        (KpTable){(KpColumn *)columns->data, columns->len, rows->data, rows->len, sizeof(KpWhyRow)},
+        limit, "  ", out);
+    if (limit && rows->len > limit)
+        fprintf(out, "  and %zu idler threads\n", rows->len - limit);
+}
+
+static void write_waits(const KpDiagnosis *vm, FILE *out)
+{
+    bool is_about_waits = vm->cause == KP_CAUSE_WAITING || vm->cause == KP_CAUSE_QUOTA;
+    KpWhyRow row = kp_why_row(
+        vm, is_about_waits && vm->worst->record->role != KP_ROLE__VCPU ? vm->worst : NULL);
+    g_autofree char *median = kp_ns_text(row.median_ns);
+    g_autofree char *p99 = kp_ns_text(row.p99_ns);
+    g_autofree char *worst = kp_ns_text(row.worst_ns);
+
+    if (row.median_ns != KP_UNKNOWN)
+        fprintf(out, "Single waits: median %s, p99 %s, worst %s.\n", median, p99, worst);
+    else if (row.worst_ns != KP_UNKNOWN)
+        fprintf(out, "One wait has lasted %s.\n", worst);
+}
+
+static void write_evidence(const KpWhy *why, const KpHostDiagnosis *host, FILE *out)
+{
+    const KpDiagnosis *vm = why->vm;
+
+    write_waits(vm, out);
+    if (isfinite(why->instructions_per_cycle))
+        fprintf(out, "The guest ran %.2f instructions a cycle.\n", why->instructions_per_cycle);
+    if (isfinite(why->misses_per_1000_instructions))
+        fprintf(out, "It missed the cache %.1f times in 1000 instructions.\n",
+                why->misses_per_1000_instructions);
+    for (guint i = 0; i < vm->evidence->len; i++)
+        fprintf(out, "%s\n", (char *)vm->evidence->pdata[i]);
+    kp_why_write_no_blame(host, out);
+}
+
+void kp_why_write_no_blame(const KpHostDiagnosis *host, FILE *out)
+{
+    g_auto(GStrv) lines = g_strsplit(host->no_blame ?: "", "\n", 2);
+
+    for (char **line = lines; *line; line++) {
+        g_autofree char *shown = kp_printable(*line);
+
+        fprintf(out, line == lines ? "Blame is unavailable: %s." : " %s", shown);
+    }
+    if (*lines)
+        fputc('\n', out);
+}
+
+void kp_why_write_advice(const KpDiagnosis *vm, FILE *out)
+{
+    KP_EACH (KpAdvice, advice, vm->advice) {
+        if (advice->command)
+            fprintf(out, "%s\nNext: %s\n", advice->text, advice->command);
+        else
+            fprintf(out, "Next: %s\n", advice->text);
+        if (advice->undo)
+            fprintf(out, "Undo: %s\n", advice->undo);
+    }
+}
+
+void kp_why_write_text(const KpWhy *why, const KpHostDiagnosis *host, size_t limit, FILE *out)
+{
+    const KpDiagnosis *vm = why->vm;
+
+    fprintf(out, "%s\n", vm->sentence);
+    write_budget(vm, host, out);
+    write_threads(vm, limit, out);
+    if (why->functions && why->functions->len) {
+        fputc('\n', out);
+        kp_table_write_text(KP_TABLE(function_columns, why->functions), limit, "  ", out);
+    }
+    fputc('\n', out);
+    write_evidence(why, host, out);
+    kp_why_write_advice(vm, out);
+}
+
+void kp_why_write_change(const KpWhy *why, const KpHostDiagnosis *host, FILE *out)
+{
+    g_autofree char *time = kp_why_time_text(host, host->start_ns + host->duration_ns, "%F %T");
+
+    fprintf(out, "%s  %-12s  %s\n", time ?: "-", kp_verdict_name(why->vm->verdict) ?: "unknown",
+            why->vm->sentence);
+}

@@ -1,0 +1,55 @@
+/* src/output/why.h: diagnoses as text, JSON and CSV. Each KpDiagnosis must be explained first. */
+#pragma once
+
+#include "src/diagnose/diagnosis.h"
+#include "src/output/table.h"
+
+/* One VM, with what only a profile and counters can add. */
+typedef struct {
+    KpDiagnosis *vm;
+    GArray *functions; /* KpRow; NULL if it was not sampled. */
+    /* In the guest. NAN where they were not counted. */
+    double instructions_per_cycle;
+    double misses_per_1000_instructions;
+} KpWhy;
+
+/* `limit` is that of rows in each table; 0 for all. */
+void kp_why_write_text(const KpWhy *why, const KpHostDiagnosis *host, size_t limit, FILE *out);
+/* The victims among an array of KpWhy, and who took how much from whom. */
+void kp_why_write_ranking(const GArray *whys, const KpHostDiagnosis *host, size_t limit, FILE *out);
+/* Parts of both. */
+void kp_why_write_advice(const KpDiagnosis *vm, FILE *out);
+void kp_why_write_no_blame(const KpHostDiagnosis *host, FILE *out);
+/* One line: the time, the verdict and the sentence. */
+void kp_why_write_change(const KpWhy *why, const KpHostDiagnosis *host, FILE *out);
+
+/* Documents. */
+json_object *kp_why_json(const KpWhy *why, const KpHostDiagnosis *host, size_t limit);
+json_object *kp_why_ranking_json(const GArray *whys, const KpHostDiagnosis *host, size_t limit);
+/* A row for the VM, then with `with_threads` one for each thread. */
+void kp_why_write_csv_heading(FILE *out);
+void kp_why_write_csv(const KpWhy *why, const KpHostDiagnosis *host, bool with_threads, FILE *out);
+
+/* The rows behind all three formats. */
+typedef struct {
+    const char *time;
+    const char *verdict;
+    const char *culprit;
+    const char *role; /* NULL for the VM's vCPUs together. */
+    const char *thread;
+    uint64_t vcpu;
+    uint64_t tid;
+    const char *cpus;
+    double parts[KP_N_PARTS];
+    uint64_t n_waits;
+    uint64_t median_ns;
+    uint64_t p99_ns;
+    uint64_t worst_ns;
+    const char *holder;
+    double holder_share;
+} KpWhyRow;
+
+/* With a NULL thread, the row of the VM. Its texts are the diagnosis's. */
+KpWhyRow kp_why_row(const KpDiagnosis *vm, const KpThreadDiagnosis *thread);
+/* The local time of a moment of the run, in a g_date_time_format(). NULL if it is unknown. */
+char *kp_why_time_text(const KpHostDiagnosis *host, uint64_t time_ns, const char *format);

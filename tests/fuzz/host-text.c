@@ -1,0 +1,20 @@
+/* The text of /proc and cgroup files that the observer reads, and of the kernel's log. */
+#include "kvm/split-locks.h"
+#include "kvm/taps.h"
+#include "kvm/vm-load.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    g_autofree char *text = g_strndup(size ? (const char *)data : "", size);
+    g_autofree char *cgroup = kp_cgroup_parse(text, size % 2);
+    g_autofree char *vm_cgroup = kp_cgroup_of_vm(cgroup);
+    g_autoptr(GArray) disks = kp_io_stat_parse(text);
+    KpCgroupMounts mounts = kp_cgroup_mounts_parse(text);
+
+    kp_cgroup_mounts_clear(&mounts);
+    kp_cgroup_throttled_ns(text);
+    kp_pressure_us(text);
+    kp_split_lock_parse(text);
+    g_hash_table_unref(kp_interfaces_parse(text));
+    return 0;
+}

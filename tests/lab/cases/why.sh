@@ -1,0 +1,192 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2016 # jq expands these variables.
+# hosts: amd64-6.1 amd64-6.12
+
+# Causes are planted on CPU 1, and kvmprof keeps to CPU 0.
+why() {
+    taskset -c 0 kvmprof why --duration 2 --no-guest-memory --format json "$@"
+}
+
+vcpu_tid() {
+    [[ $(<"/run/libvirt/qemu/$1.xml") =~ \<vcpu\ id=\'$2\'\ pid=\'([0-9]+) ]]
+    echo "${BASH_REMATCH[1]}"
+}
+
+# Prints the share of its time that a thread is delayed, as the kernel counts it over 2 s.
+kernel_delay() {
+    local delay_before delay start=${EPOCHREALTIME/./}
+    read -r _ delay_before _ <"/proc/$1/schedstat"
+    sleep 2
+    read -r _ delay _ <"/proc/$1/schedstat"
+    echo "$((delay - delay_before)) / $((1000 * (${EPOCHREALTIME/./} - start)))"
+}
+
+vm() {
+    echo "(.vms[] | select(.vm == \"$1\"))"
+}
+
+cgroup_of() {
+    echo /sys/fs/cgroup/machine/*-"$1".*
+}
+
+teardown() {
+    echo max >"$(cgroup_of vm3)/memory.high"
+}
+
+test_names_a_vm_on_the_same_cpu() {
+    virsh -q 'vcpupin vm2 0 1; vcpupin vm3 0 1'
+    guest load vm2 user
+    guest load vm3 user
+    why vm2 >why.json
+    check why.json '.verdict == "neighbour" and .culprit.name == "vm3"
+        and (.waited_for[0] | .name == "vm3" and .kind == "vm" and .share > 0.85)
+        and (.budget | (add - 1 | fabs) < 1e-6 and (.waiting - 0.5 | fabs) < 0.1 and .guest > 0.25)
+        and (.waits | .median_s > 0.0005 and .median_s <= .p99_s and .p99_s <= .worst_s)'
+    check why.json "(.budget.waiting + .budget.throttled - $(kernel_delay "$(vcpu_tid vm2 0)")
+        | fabs) < 0.02"
+}
+
+test_ranks_two_vms_by_their_shares() {
+    virsh -q 'vcpupin vm1 0 1; vcpupin vm2 0 1; vcpupin vm3 0 1; schedinfo vm3 cpu_shares=300' >/dev/null
+    guest load vm1 user 0
+    guest load vm2 user
+    guest load vm3 user
+    why >why.json
+    check why.json "$(vm vm2)"' | .verdict == "neighbour" and (.waited_for
+        | .[0].name == "vm3" and .[1].name == "vm1" and (.[0].share - 0.75 | fabs) < 0.1)'
+    check why.json '.culprits[0].name == "vm3"'
+}
+
+test_judges_by_the_starved_vcpu() {
+    virsh -q 'vcpupin vm1 0 0; vcpupin vm1 1 1; vcpupin vm2 0 1; schedinfo vm2 cpu_shares=900' >/dev/null
+    guest load vm1 user
+    guest load vm2 user
+    why >why.json
+    check why.json "$(vm vm1)"' | .verdict == "neighbour" and .culprit.name == "vm2"
+        and .worst_tid == .vcpus[1].tid and .vcpus[1].budget.waiting > 0.7
+        and (.sentence | startswith("vm1\u0027s vCPU 1 waited"))'
+}
+
+test_names_a_host_process() {
+    guest pin vm2 1
+    guest load vm2 user
+    taskset -c 1 sha256sum /dev/zero &
+    why >why.json
+    check why.json --argjson pid $! "$(vm vm2)"' | .verdict == "host_task" and (.waited_for[0]
+        | .name == "sha256sum" and .kind == "task" and .pid == $pid and .cgroup != null)'
+}
+
+test_sees_a_wait_that_never_ends() {
+    guest pin vm2 1
+    guest load vm2 user
+    taskset -c 1 chrt -f 1 sha256sum /dev/zero &
+    why >why.json
+    check why.json "$(vm vm2)"' | .verdict == "host_task" and .budget.waiting > 0.7
+        and .waited_for[0].name == "sha256sum" and .waited_for[0].share > 0.7
+        and .waits.worst_s > 0.3'
+}
+
+test_blames_a_quota_on_nobody() {
+    local cpu
+    virsh -q 'vcpupin vm2 0 1; schedinfo vm2 vcpu_quota=20000' >/dev/null
+    guest load vm2 user
+    guest load vm3 user
+    # A busy VM elsewhere, then one that takes the CPU whenever the quota has stopped this one.
+    for cpu in 0 1; do
+        guest pin vm3 "$cpu"
+        why >why.json
+        check why.json "$(vm vm2)"' | .verdict == "own_quota" and .culprit == null
+            and .budget.throttled > 0.4 and .budget.waiting < 0.4 - 0.3 * (1 - '"$cpu"')
+            and .advice[0].undo == "virsh schedinfo vm2 --live vcpu_quota=20000"'
+    done
+}
+
+test_sees_its_own_vcpus_stacked() {
+    virsh -q 'vcpupin vm1 0 1; vcpupin vm1 1 1'
+    guest load vm1 user
+    why >why.json
+    check why.json "$(vm vm1)"' | .verdict == "own_threads" and .waited_for[0].name == "vm1"
+        and (.vcpus[0].waited_for[0].thread == "CPU 1/KVM")'
+}
+
+test_sees_an_exit_storm() {
+    guest pin vm2 1
+    guest load vm2 exits
+    why vm2 >why.json
+    check why.json '.verdict == "exits" and .exits[0].reason == "cpuid" and .culprit == null'
+}
+
+test_sees_halt_polling() {
+    local limit=/sys/module/kvm/parameters/halt_poll_ns before
+    before=$(<$limit)
+    # Emulation stretches the guest's naps.
+    echo 5000000 >$limit
+    guest pin vm3 1
+    guest load vm3 naps
+    why >why.json || :
+    echo "$before" >$limit
+    check why.json "$(vm vm3)"' | .verdict == "halt_polling" and .budget.halt_polling > 0.15'
+}
+
+test_sees_swapped_out_memory() {
+    mkswap -q /dev/spare
+    swapon /dev/spare
+    guest load vm3 memory
+    echo 40M >"$(cgroup_of vm3)/memory.high"
+    why >why.json
+    check why.json "$(vm vm3)"' | .verdict == "memory" and (.evidence | any(test("is in swap")))'
+}
+
+test_sees_a_disk_that_another_vm_saturates() {
+    guest load vm1 write
+    guest load vm2 disk
+    why >why.json
+    check why.json "$(vm vm2)"' | .verdict == "io" and .read_bytes > 0 and .budget.idle > 0.5
+        and (.evidence | any(test("^Heaviest on it: vm1 wrote .*iB/s")))'
+}
+
+test_never_calls_a_paused_vm_idle() {
+    virsh -q suspend vm2
+    why vm2 --duration 1 >why.json
+    check why.json '.verdict == "paused" and (.sentence | test("reason: user"))
+        and .budget.blocked > 0.99 and .advice[0].command == "virsh resume vm2"'
+}
+
+test_calls_five_equal_vms_overcommit() {
+    local i
+    # Every instruction of this ROM jumps to itself.
+    printf '\xeb\xfe%.0s' {1..32768} >spin.rom
+    for i in 1 2 3 4 5; do
+        qemu-system-x86_64 -name "spin$i,debug-threads=on" -accel kvm -M microvm -m 8 \
+            -bios spin.rom -nodefaults -display none -daemonize -pidfile "spin$i.pid"
+        taskset -apc 1 "$(<"spin$i.pid")" >/dev/null
+    done
+    why >why.json || :
+    cat spin?.pid | xargs kill -KILL
+    check why.json '.culprits == [] and ([.vms[] | select(.vm | startswith("spin"))] | length == 5
+        and all(.verdict == "overcommit" and .culprit == null and .budget.waiting > 0.7))'
+}
+
+test_blames_no_bystander() {
+    # vm3 is busy on another CPU, and vm1 is idle on the same one.
+    virsh -q 'vcpupin vm1 0 1; vcpupin vm1 1 1; vcpupin vm2 0 1; vcpupin vm3 0 0'
+    guest load vm2 kernel
+    guest load vm3 user
+    taskset -c 0 kvmprof why vm2 --duration 2 --format json >why.json
+    check why.json '.verdict == "guest" and .culprit == null and .budget.waiting < 0.1
+        and (.waited_for | all(.name != "vm3")) and (.symbols[:3] | any(.symbol == "chacha_permute"))'
+}
+
+test_explains_a_recording_by_its_time() {
+    local hog
+    guest pin vm2 1
+    guest load vm2 user
+    taskset -c 0 kvmprof record --no-guest-memory -d vm2 -o incident.data -- \
+        bash -c 'sleep 2.5; taskset -c 1 timeout 3 sha256sum /dev/zero; :' 2>/dev/null
+    kvmprof why vm2 -i incident.data --time 0,2 --format json >before.json
+    kvmprof why vm2 -i incident.data --time 3.5,5.5 --format json >during.json
+    check before.json '.verdict == "guest"'
+    check during.json '.verdict == "host_task" and .culprit.name == "sha256sum"'
+    hog=$(kvmprof why -i incident.data --watch --interval 1)
+    [[ $hog =~ [0-9:]{8}\ +host_task\ +vm2\ waited ]] || fail "$hog"
+}

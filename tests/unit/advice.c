@@ -1,0 +1,205 @@
+#include <locale.h>
+#include <math.h>
+
+#include "base/units.h"
+#include "src/output/why.h"
+#include "tests/unit/scene.h"
+#include "tests/unit/test.h"
+
+/* db waits for batch, which is on this platform, while CPUs 0, 2 and 3 are free. */
+static Scene *neighbours(char *platform, char *id)
+{
+    Scene *scene = scene_new(4, NULL);
+    SceneThread *db = scene_guest(scene, "db", "1", 50);
+
+    scene_waits_for(db, scene_guest(scene, "batch", "1", 50), 50);
+    scene->vms[1].record.platform = platform;
+    scene->vms[1].record.platform_id = id;
+    scene->vms[1].record.project = "shop";
+    return scene;
+}
+
+Test(advice, moves_a_neighbour_with_its_platforms_commands)
+{
+    static char *const cases[][4] = {
+        {"libvirt", "batch", "virsh vcpupin batch 0 0,2-3 --live",
+         "virsh vcpupin batch 0 1 --live"},
+        {"libvirt", "a b;$(id)'", "virsh vcpupin 'a b;$(id)'\\''' 0 0,2-3 --live",
+         "virsh vcpupin 'a b;$(id)'\\''' 0 1 --live"},
+        {"proxmox", "101", "qm set 101 --affinity 0,2-3; taskset -apc 0,2-3 1001",
+         "qm set 101 --affinity 1; taskset -apc 1 1001"},
+        {"openstack", "5f-1", "openstack server migrate --live-migration 5f-1",
+         "openstack --os-compute-api-version 2.30 server migrate --live-migration --host host1 "
+         "5f-1"},
+        {"kubevirt", "batch", "virtctl migrate -n shop batch", NULL},
+        {"firecracker", "", "taskset -pc 0,2-3 2001", "taskset -pc 1 2001"},
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autoptr(Scene) scene = neighbours(cases[i][0], cases[i][1]);
+
+        scene_expect_advice(scene, cases[i][2], cases[i][3]);
+    }
+}
+
+Test(advice, uses_the_uuid_of_a_name_that_virsh_would_misread)
+{
+    static char *const names[] = {"--all", "7", "a\nreboot"};
+
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+        g_autoptr(Scene) scene = neighbours("libvirt", names[i]);
+
+        scene->vms[1].record.uuid = "5f-1";
+        scene_expect_advice(scene, "virsh vcpupin 5f-1 0 0,2-3 --live",
+                            "virsh vcpupin 5f-1 0 1 --live");
+    }
+}
+
+Test(advice, prefers_cpus_of_the_same_node_that_no_vcpu_is_pinned_to)
+{
+    g_autoptr(Scene) scene = neighbours("libvirt", "batch");
+
+    scene->nodes[3] = 1;
+    scene_guest(scene, "dedicated", "0", 0);
+    scene_expect_advice(scene, "virsh vcpupin batch 0 2 --live", "virsh vcpupin batch 0 1 --live");
+}
+
+Test(advice, lowers_a_weight_where_no_cpu_is_free)
+{
+    g_autoptr(Scene) scene = neighbours("libvirt", "batch");
+
+    scene->busy[0] = scene->busy[2] = scene->busy[3] = 700;
+    scene->vms[1].settings.cpu_weight = 400;
+    scene_expect_evidence(scene, "db has a CPU weight of 100, and batch of 400.");
+    scene_expect_advice(scene, "virsh schedinfo batch --live cpu_shares=25",
+                        "virsh schedinfo batch --live cpu_shares=400");
+}
+
+Test(advice, lifts_the_quota_where_it_is_set)
+{
+    static const struct {
+        char *platform;
+        KpQuotaScope scope;
+        char *cgroup, *command, *undo;
+    } cases[] = {
+        {"libvirt", KP_QUOTA_SCOPE__THREAD, "/m.scope/libvirt/vcpu0",
+         "virsh schedinfo db --live vcpu_quota=-1", "virsh schedinfo db --live vcpu_quota=25000"},
+        {"libvirt", KP_QUOTA_SCOPE__WHOLE_VM, "/m.scope/libvirt",
+         "virsh schedinfo db --live global_quota=-1",
+         "virsh schedinfo db --live global_quota=25000"},
+        {"libvirt", KP_QUOTA_SCOPE__SHARED, "/machine.slice",
+         "systemctl set-property --runtime machine.slice CPUQuota=",
+         "systemctl set-property --runtime machine.slice CPUQuota=25%"},
+        {"proxmox", KP_QUOTA_SCOPE__WHOLE_VM, "/qemu.slice/1.scope", "qm set db --cpulimit 0",
+         "qm set db --cpulimit 0.25"},
+        {"qemu", KP_QUOTA_SCOPE__WHOLE_VM, "/jail", "echo max >/sys/fs/cgroup/jail/cpu.max",
+         "echo 25000 >/sys/fs/cgroup/jail/cpu.max"},
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autoptr(Scene) scene = scene_new(2, NULL);
+        SceneThread *db = scene_guest(scene, "db", "0-1", 25);
+
+        scene->vms[0].record.platform = cases[i].platform;
+        db->time.throttled_us = 75 * PERCENT_US;
+        db->placement.quota_scope = cases[i].scope;
+        db->placement.quota_cgroup = cases[i].cgroup;
+        db->placement.quota_us = 25000;
+        db->placement.period_us = 100000;
+        scene_expect_evidence(scene, "may run for 25 ms in every 100 ms");
+        scene_expect_advice(scene, cases[i].command, cases[i].undo);
+    }
+}
+
+Test(advice, moves_a_host_task_or_else_lightens_it)
+{
+    g_autoptr(Scene) scene = scene_new(2, NULL);
+    KpHostTask *task = scene_task(scene, "gzip", "/system.slice/backup.service");
+
+    task->cpus = "0-1";
+    task->cpu_weight = 100;
+    scene_waits_for_task(scene, scene_guest(scene, "db", "1", 50), task, 50);
+    scene_expect_advice(scene, "taskset -apc 0 3000", "taskset -apc 0-1 3000");
+    scene->busy[0] = 1000;
+    scene_play(scene);
+    scene_expect_advice(scene, "systemctl set-property --runtime backup.service CPUWeight=10",
+                        "systemctl set-property --runtime backup.service CPUWeight=100");
+}
+
+static char *text_of(Scene *scene, bool as_ranking)
+{
+    g_autoptr(GArray) whys = g_array_new(FALSE, FALSE, sizeof(KpWhy));
+    KpWhy why = {scene_judge(scene, 0), NULL, NAN, NAN};
+    char *text = NULL;
+    size_t size_bytes = 0;
+    FILE *out = open_memstream(&text, &size_bytes);
+
+    for (guint i = 0; i < scene->host->vms->len; i++)
+        g_array_append_vals(whys, &(KpWhy){scene->host->vms->pdata[i]}, 1);
+    if (as_ranking)
+        kp_why_write_ranking(whys, scene->host, 0, out);
+    else
+        kp_why_write_text(&why, scene->host, 0, out);
+    fclose(out);
+    return text;
+}
+
+static Scene *incident(char *rival)
+{
+    static uint32_t waits[] = {99, 1};
+    Scene *scene = scene_new(8, NULL);
+    SceneThread *db = scene_guest(scene, "db1", "4", 52);
+
+    db->time.exits_us = 4 * PERCENT_US;
+    db->time.first_wait_bucket = 11;
+    db->time.n_waits = G_N_ELEMENTS(waits);
+    db->time.waits = waits;
+    db->time.worst_wait_us = 8000;
+    scene_waits_for(db, scene_guest(scene, rival, "4", 48), 39);
+    scene_waits_for_task(scene, db, scene_task(scene, "ksmd", "/"), 2);
+    return scene;
+}
+
+Test(advice, reads_as_a_sentence_a_budget_evidence_and_a_next_step)
+{
+    g_autoptr(Scene) scene = incident("batch7");
+
+    cr_assert_not_null(setlocale(LC_CTYPE, "C.UTF-8"));
+    g_autofree char *text = text_of(scene, false);
+    cr_assert_str_eq(
+        text,
+        "db1 waited for a CPU 41% of the time. batch7 took 95% of that.\n"
+        "\n"
+        "  guest         52%  ██████████▍\n"
+        "  waiting       41%  ████████▏      batch7 95%, ksmd 5%\n"
+        "  exits          4%  ▊\n"
+        "  idle           3%  ▌\n"
+        "\n"
+        "Single waits: median 3.1 ms, p99 4.1 ms, worst 8.0 ms.\n"
+        "db1's vCPU 0 and batch7's vCPU 0 are both pinned to CPU 4. CPUs 0-3,5-7 are 100% idle.\n"
+        "Move batch7's vCPU 0 to CPUs 0-3,5-7.\n"
+        "Next: virsh vcpupin batch7 0 0-3,5-7 --live\n"
+        "Undo: virsh vcpupin batch7 0 4 --live\n",
+        "%s", text);
+}
+
+Test(advice, the_ranking_says_who_took_how_much_from_whom)
+{
+    g_autoptr(Scene) scene = incident("batch7");
+    g_autofree char *text = text_of(scene, true);
+
+    cr_assert(g_str_has_prefix(text, "1 of 2 VMs is held up. batch7 took the most.\n"), "%s", text);
+    cr_assert(
+        g_regex_match_simple("batch7 +ksmd +OTHERS\n +db1 +390.0 ms +20.0 ms +-\n", text, 0, 0),
+        "%s", text);
+}
+
+Test(advice, names_stay_text_and_bars_are_ascii_without_utf8)
+{
+    g_autoptr(Scene) scene = incident("\x1b[2J\n%s");
+    g_autofree char *one = text_of(scene, false);
+    g_autofree char *all = text_of(scene, true);
+
+    cr_assert(g_str_is_ascii(one) && !strchr(one, '\x1b') && !strstr(one, "\n%s"), "%s", one);
+    cr_assert(!strchr(all, '\x1b') && !strstr(all, "\n%s"), "%s", all);
+}

@@ -1,0 +1,387 @@
+#include <math.h>
+
+#include "base/units.h"
+#include "tests/unit/scene.h"
+#include "tests/unit/test.h"
+
+static char *const names[] = {"db", "a", "b", "c", "d", "e", "f", "g"};
+
+/* Busy VMs that share one CPU in these proportions. */
+static Scene *crowd(uint32_t n_cpus, const char *cpus, const int *percents, size_t n_vms)
+{
+    Scene *scene = scene_new(n_cpus, NULL);
+
+    for (size_t i = 0; i < n_vms; i++)
+        scene_guest(scene, names[i], cpus, percents[i]);
+    for (size_t i = 0; i < n_vms; i++)
+        for (size_t j = 0; j < n_vms; j++)
+            if (i != j)
+                scene_waits_for(&scene->threads[i], &scene->threads[j], percents[j]);
+    return scene;
+}
+#define CROWD(n_cpus, cpus, ...)                                                                   \
+    crowd(n_cpus, cpus, (int[]){__VA_ARGS__}, G_N_ELEMENTS(((int[]){__VA_ARGS__})))
+
+Test(verdicts, two_that_are_pinned_together_are_neighbours)
+{
+    g_autoptr(Scene) scene = CROWD(2, "1", 50, 50);
+    g_autoptr(Scene) full = CROWD(2, "1", 50, 50);
+
+    scene_expect(scene, "neighbour", "a",
+                 "db waited for a CPU 50% of the time. a took 100% of that.");
+    scene_guest(full, "bystander", "0", 100);
+    scene_expect(full, "neighbour", "a", "a took 100%");
+}
+
+Test(verdicts, unequal_rivals_come_in_order)
+{
+    g_autoptr(Scene) scene = CROWD(2, "1", 20, 20, 60);
+    const KpDiagnosis *db = scene_expect(scene, "neighbour", "b", "b took 75% of that, and a 25%.");
+
+    cr_assert_str_eq(g_array_index(db->waited_for, KpHolder, 1).name, "a");
+}
+
+Test(verdicts, fair_shares_have_no_culprit)
+{
+    g_autoptr(Scene) five = CROWD(2, "1", 20, 19, 23, 18, 20);
+    g_autoptr(Scene) whole_host = CROWD(1, "0", 50, 50);
+
+    scene_expect(five, "overcommit", NULL, "Its CPUs are crowded, and no VM takes more");
+    scene_expect_evidence(five, "CPU 1 ran b 23%, d 20%, db 20%, a 19% and c 18%.");
+    g_autoptr(GArray) culprits = kp_host_culprits(five->host);
+    cr_assert_eq(culprits->len, 0);
+    scene_expect(whole_host, "overcommit", NULL, "The host is full");
+}
+
+Test(verdicts, a_full_host_can_still_have_a_culprit)
+{
+    g_autoptr(Scene) scene = CROWD(1, "0", 12, 12, 12, 52, 12);
+    g_autoptr(Scene) light = scene_new(1, NULL);
+
+    scene_expect(scene, "neighbour", "c", "c took 59%");
+    scene_guest(light, "db", "0", 10);
+    scene_waits_for(&light->threads[0], scene_guest(light, "hog", "0", 90), 12);
+    scene_expect(light, "neighbour", "hog", "12% of the time");
+}
+
+Test(verdicts, many_small_rivals_are_overcommit)
+{
+    g_autoptr(Scene) scene = CROWD(1, "0", 10, 8, 82);
+
+    scene->threads[0].blame[1].holder_case = KP_BLAME__HOLDER_OTHER_VMS;
+    scene_expect(scene, "overcommit", NULL, "90% of the time");
+}
+
+Test(verdicts, names_a_host_task_with_its_cgroup)
+{
+    g_autoptr(Scene) scene = scene_new(2, NULL);
+    SceneThread *db = scene_guest(scene, "db", "1", 60);
+
+    scene_waits_for_task(scene, db, scene_task(scene, "gzip", "/backup.service"), 40);
+    scene_expect(scene, "host_task", "gzip", "The host's gzip took 100% of that.");
+    scene_expect_evidence(scene, "gzip is process 3000, in /backup.service.");
+}
+
+Test(verdicts, judges_by_the_worst_vcpu)
+{
+    g_autoptr(Scene) scene = scene_new(16, NULL);
+    SceneVm *db = scene_vm(scene, "db");
+
+    for (int i = 0; i < 7; i++)
+        scene_thread(scene, db, KP_ROLE__VCPU, "0-15", 0);
+    SceneThread *starved = scene_thread(scene, db, KP_ROLE__VCPU, "3", 60);
+    scene_waits_for(starved, scene_guest(scene, "batch", "3", 40), 40);
+    const KpDiagnosis *vm =
+        scene_expect(scene, "neighbour", "batch", "db's vCPU 7 waited for a CPU 40%");
+    cr_assert_float_eq(kp_budget_share(&vm->budget, KP_PART_WAITING), 0.05, 1e-9);
+}
+
+Test(verdicts, a_starved_vhost_thread_is_a_victim_outside_the_budget)
+{
+    g_autoptr(Scene) scene = scene_new(4, NULL);
+
+    scene_guest(scene, "db", "0", 30);
+    SceneThread *vhost = scene_thread(scene, scene->vms, KP_ROLE__VHOST, "1", 40);
+    scene_waits_for(vhost, scene_guest(scene, "batch", "1", 60), 50);
+    const KpDiagnosis *db =
+        scene_expect(scene, "neighbour", "batch", "db's vhost thread vhost-1000 waited");
+    cr_assert_eq(kp_budget_total_ns(&db->budget), KP_NS_PER_S);
+    cr_assert_eq(db->budget.ns[KP_PART_VMM] + db->budget.ns[KP_PART_WAITING], 0);
+}
+
+Test(verdicts, names_its_own_io_thread)
+{
+    g_autoptr(Scene) scene = scene_new(4, NULL);
+    SceneThread *vcpu = scene_guest(scene, "db", "1", 55);
+    SceneThread *io = scene_thread(scene, scene->vms, KP_ROLE__IO, "1", 45);
+
+    scene_waits_for(vcpu, io, 45);
+    scene_waits_for(io, vcpu, 20);
+    scene_expect(scene, "own_threads", "db", "Its own I/O thread IO iothread1 took 100%");
+    scene_expect_advice(scene, "virsh iothreadpin db 1 0,2-3 --live",
+                        "virsh iothreadpin db 1 1 --live");
+}
+
+Test(verdicts, a_quota_is_nobodys_fault)
+{
+    g_autoptr(Scene) scene = scene_new(2, NULL);
+    SceneThread *db = scene_guest(scene, "db", "1", 20);
+
+    db->time.throttled_us = 60 * PERCENT_US;
+    scene_waits_for(db, scene_guest(scene, "batch", "1", 80), 20);
+    scene_expect(scene, "own_quota", NULL, "stopped by its own CPU quota 60% of the time");
+}
+
+Test(verdicts, brief_or_unheld_waits_blame_nobody)
+{
+    g_autoptr(Scene) scene = scene_new(2, NULL);
+    SceneThread *db = scene_guest(scene, "db", "1", 70);
+    SceneThread *napper = scene_guest(scene, "napper", "1", 1);
+
+    napper->time.halt_polling_us = 10 * PERCENT_US;
+    scene_waits_for(db, napper, 3);
+    db->time.waiting_us += 15 * PERCENT_US;
+    scene_expect(scene, "guest", NULL, "db is healthy: it ran its guest's code 70% of the time.");
+    scene_expect_evidence(scene, "For 15% of the time it waited with no task in its way");
+}
+
+Test(verdicts, without_blame_nobody_is_guessed)
+{
+    g_autoptr(Scene) scene = CROWD(2, "1", 50, 50);
+
+    scene->interval.has_blame = false;
+    scene->settings.no_blame = "BPF is off\nTurn it on.";
+    scene->threads[0].time.n_blame = scene->threads[1].time.n_blame = 0;
+    scene_expect(scene, "none", NULL, "50% of the time. Who took that time is not known.");
+    cr_assert_str_eq(scene->host->no_blame, "BPF is off\nTurn it on.");
+}
+
+Test(verdicts, without_schedstat_nothing_is_called_idle)
+{
+    g_autoptr(Scene) scene = scene_new(2, NULL);
+
+    scene_guest(scene, "db", "1", 5);
+    scene->interval.no_waiting = true;
+    cr_assert(isnan(kp_budget_share(&scene_expect(scene, "none", NULL, "cannot be judged")->budget,
+                                    KP_PART_IDLE)));
+}
+
+Test(verdicts, a_paused_vm_is_never_idle)
+{
+    g_autoptr(Scene) scene = scene_new(2, NULL);
+    SceneThread *db = scene_guest(scene, "db", "1", 0);
+
+    for (int i = 0; i < 20; i++)
+        scene_play(scene);
+    scene_expect(scene, "idle", NULL, "db is healthy, and idle 100% of the time.");
+    db->time.blocked_us = 100 * PERCENT_US;
+    scene->vms[0].record.state = "paused";
+    scene->vms[0].record.state_reason = "ioerror";
+    scene_play(scene);
+    scene_expect(scene, "paused", NULL,
+                 "db is paused after an I/O error on its disk (reason: ioerror).");
+    scene_expect_advice(scene, "virsh resume db", "virsh suspend db");
+    scene->vms[0].record.state_reason = "migration";
+    scene_play(scene);
+    scene_expect_advice(scene, NULL, NULL);
+}
+
+Test(verdicts, a_halted_vm_may_wait_for_its_disk)
+{
+    g_autoptr(Scene) scene = scene_new(2, NULL);
+    KpDiskLoad disk = {
+        PROTOBUF_C_MESSAGE_INIT(&kp_disk_load__descriptor), 7, "sdb", 990000, 400, 8000000};
+    KpDiskUse uses[] = {KP_DISK_USE__INIT, KP_DISK_USE__INIT, KP_DISK_USE__INIT};
+    KpDiskUse *use_lists[] = {uses, uses + 1, uses + 2};
+    const uint64_t mib[] = {1, 80, 900};
+
+    for (size_t i = 0; i < 3; i++) {
+        scene_guest(scene, names[i], "0-1", 2);
+        uses[i].device = i == 2 ? 8 : disk.device;
+        uses[i].requests = 4 * mib[i];
+        uses[i].bytes = scene->vms[i].load.written_bytes = mib[i] << 20;
+        scene->vms[i].load.n_disks = 1;
+        scene->vms[i].load.disks = &use_lists[i];
+    }
+    scene_task(scene, "rsync", "/")->read_bytes = 20 << 20;
+    scene->vms[0].load.io_stall_us = 70 * PERCENT_US;
+    scene->load.n_disks = 1;
+    scene->load.disks = &(KpDiskLoad *){&disk};
+    scene_expect(scene, "io", NULL, "db waited for its disk 70% of the time.");
+    scene_expect_evidence(scene, "sdb was 99% busy, with 400 requests a second that took 20.0 ms");
+    scene_expect_evidence(
+        scene, "it: a wrote 80.0 MiB/s; the host's rsync read 20.0 MiB/s; db wrote 1.0 MiB/s.");
+    scene_expect_advice(scene,
+                        "virsh blkiotune a --live --device-read-iops-sec /dev/sdb,160 "
+                        "--device-write-iops-sec /dev/sdb,160",
+                        "virsh blkiotune a --live --device-read-iops-sec /dev/sdb,0 "
+                        "--device-write-iops-sec /dev/sdb,0");
+}
+
+Test(verdicts, a_busy_vm_does_not_wait_for_its_background_writes)
+{
+    g_autoptr(Scene) scene = scene_new(2, NULL);
+
+    scene_guest(scene, "db", "0-1", 97);
+    scene->vms[0].load.io_stall_us = 60 * PERCENT_US;
+    scene_expect(scene, "guest", NULL, "healthy");
+    scene_expect_evidence(scene, "It waited for its disk 60% of the time.");
+}
+
+Test(verdicts, asynchronous_faults_are_memory_and_not_the_disk)
+{
+    g_autoptr(Scene) scene = scene_new(2, NULL);
+
+    scene_guest(scene, "db", "0-1", 10)->time.async_faults = 900;
+    scene->vms[0].load.io_stall_us = 50 * PERCENT_US;
+    scene_expect(scene, "memory", NULL, "had to fetch 900 of its pages a second");
+}
+
+Test(verdicts, numa_balancing_is_the_hosts_doing)
+{
+    g_autoptr(Scene) scene = scene_new(2, NULL);
+
+    scene_guest(scene, "db", "0-1", 55)->time.exits_us = 45 * PERCENT_US;
+    scene->load.numa_faults = 90000;
+    scene_expect(scene, "exits", NULL, "45% of the time on exits");
+    scene->vms[0].load.faults = 80000;
+    scene_play(scene);
+    scene_expect(scene, "memory", NULL, "faults from the host's NUMA balancing");
+    scene_expect_evidence(scene, "90000 page faults a second");
+}
+
+Test(verdicts, interrupts_are_the_hosts_and_not_exits)
+{
+    g_autoptr(Scene) scene = scene_new(2, NULL);
+    SceneThread *db = scene_guest(scene, "db", "1", 60);
+
+    db->time.blocked_us = db->time.interrupts_us = 40 * PERCENT_US;
+    scene_expect(scene, "host_task", NULL, "lost 40% of the time to the host's interrupts");
+}
+
+Test(verdicts, polling_wins_over_the_exits_that_come_with_it)
+{
+    g_autoptr(Scene) scene = scene_new(2, NULL);
+    SceneThread *db = scene_guest(scene, "db", "1", 20);
+
+    db->time.exits_us = 45 * PERCENT_US;
+    db->time.halt_polling_us = 35 * PERCENT_US;
+    scene_expect(scene, "halt_polling", NULL, "spins for it 35%");
+}
+
+Test(verdicts, an_idle_guest_on_emulated_timers_gets_hyper_v_advice)
+{
+    g_autoptr(Scene) scene = scene_new(2, NULL);
+    KpExitReason reason = KP_EXIT_REASON__INIT;
+    KpExitSite site = KP_EXIT_SITE__INIT;
+    KpVmExits vm = KP_VM_EXITS__INIT;
+    KpExitsRecord exits = KP_EXITS_RECORD__INIT;
+
+    reason.name = site.reason = "io";
+    vm.count = reason.count = site.count = 9000;
+    reason.handling_ns = site.handling_ns = 120 * KP_NS_PER_MS;
+    site.kind = KP_EXIT_SITE_KIND__PORT_READ;
+    site.device = "ACPI PM timer";
+    exits.timed = exits.n_vms = vm.n_reasons = vm.n_sites = 1;
+    vm.reasons = &(KpExitReason *){&reason};
+    vm.sites = &(KpExitSite *){&site};
+    exits.vms = &(KpVmExits *){&vm};
+    scene->exits = &exits;
+    scene_guest(scene, "win", "0-1", 3)->time.exits_us = 12 * PERCENT_US;
+
+    const KpDiagnosis *win =
+        scene_expect(scene, "exits", NULL, "io on the ACPI PM timer, 9000 times a second");
+    cr_assert(strstr(g_array_index(win->advice, KpAdvice, 0).text, "Hyper-V timers") != NULL);
+    cr_assert_eq(win->n_exits, 9000);
+}
+
+Test(verdicts, what_causes_no_waiting_is_evidence_and_not_blame)
+{
+    g_autoptr(Scene) scene = scene_new(8, NULL);
+
+    for (uint32_t cpu = 0; cpu < 8; cpu++)
+        scene->cores[cpu] = cpu % 4;
+    scene_guest(scene, "db", "0", 100);
+    scene_guest(scene, "batch", "4", 80);
+    scene_guest(scene, "web", "5", 90);
+    scene->vms[2].settings.split_locks = true;
+    scene->vms[0].settings.n_node_mib = 2;
+    scene->vms[0].settings.node_mib = (uint64_t[]){1024, 3072};
+    scene->steal[0] = 120;
+    scene_expect(scene, "guest", NULL, "healthy");
+    scene_expect_evidence(scene, "batch ran on the SMT sibling of vCPU 0 for about 80%");
+    scene_expect_evidence(scene, "CPU 0 ran db 100%.\nCPU 4 ran batch 80%.");
+    scene_expect_evidence(scene, "75% of its memory is on NUMA nodes where none of its vCPUs runs");
+    scene_expect_evidence(scene, "web has taken split locks");
+    scene_expect_evidence(scene, "its own hypervisor took 12%");
+    /* CPU 1 is idle, but its sibling is not. */
+    scene_expect_advice(scene, "virsh vcpupin batch 0 2-3,6-7 --live",
+                        "virsh vcpupin batch 0 4 --live");
+}
+
+Test(verdicts, a_range_sees_the_state_of_its_time)
+{
+    g_autoptr(Scene) scene = scene_new(2, "2,4");
+    SceneThread *db = scene_guest(scene, "db", "1", 50);
+    SceneThread *batch = scene_guest(scene, "batch", "1", 50);
+
+    for (int second = 0; second < 6; second++) {
+        if (second == 2)
+            scene_waits_for(db, batch, 50);
+        if (second == 4)
+            batch->placement.cpus = "0";
+        scene_play(scene);
+    }
+    cr_assert_eq(scene_expect(scene, "neighbour", "batch", "50% of the time")->duration_ns,
+                 2 * KP_NS_PER_S);
+    scene_expect_evidence(scene, "both pinned to CPU 1");
+}
+
+Test(verdicts, a_reset_forgets_sums_and_gone_vms)
+{
+    g_autoptr(Scene) scene = CROWD(2, "1", 50, 50);
+
+    scene->vms[1].record.state = "gone";
+    scene_play(scene);
+    kp_diagnoser_reset(scene->diagnoser);
+    cr_assert_null(scene_judge(scene, 0));
+    scene->n_vms = 1;
+    scene->threads[0].time.waiting_us = 0;
+    scene_play(scene);
+    scene_expect(scene, "guest", NULL, "healthy");
+    cr_assert_eq(scene->host->vms->len, 1);
+}
+
+Test(verdicts, percentiles_tell_many_short_waits_from_a_stall)
+{
+    KpWaits waits = {.counts = {[5] = 980, [18] = 20}, .worst_ns = 300 * KP_NS_PER_MS};
+
+    cr_assert_float_eq((double)kp_waits_percentile_ns(&waits, 0.5), 48 * KP_NS_PER_US, KP_NS_PER_US);
+    cr_assert_float_eq((double)kp_waits_percentile_ns(&waits, 0.99), 281 * KP_NS_PER_MS, KP_NS_PER_MS);
+    cr_assert_eq(kp_waits_percentile_ns(&waits, 1), waits.worst_ns);
+    cr_assert_eq(kp_waits_percentile_ns(&(KpWaits){0}, 0.5), KP_UNKNOWN);
+}
+
+Test(verdicts, any_times_sum_to_the_whole)
+{
+    g_autoptr(GRand) random = g_rand_new_with_seed(5);
+
+    for (int round = 0; round < 300; round++) {
+        g_autoptr(Scene) scene = CROWD(2, "1", 1, 1, 1);
+        KpThreadTime *time = &scene->threads[0].time;
+        uint64_t *fields[] = {
+            &time->guest_us,         &time->exits_us,      &time->vmm_us,
+            &time->halt_polling_us,  &time->waiting_us,    &time->throttled_us,
+            &time->blocked_us,       &time->interrupts_us, &time->blame[0]->time_us,
+            &time->blame[1]->time_us};
+        double blamed = 0;
+
+        for (size_t i = 0; i < G_N_ELEMENTS(fields); i++)
+            *fields[i] = UINT64_MAX >> g_rand_int_range(random, round % 2 ? 0 : 44, 52);
+        const KpDiagnosis *db = scene_judge(scene, 0);
+        KP_EACH (KpHolder, holder, db->waited_for)
+            blamed += holder->share;
+        cr_assert_eq(kp_budget_total_ns(&db->budget), KP_NS_PER_S);
+        cr_assert(blamed < 1 + 1e-9 && db->loss >= 0 && db->loss <= 1);
+    }
+}
