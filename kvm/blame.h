@@ -20,7 +20,7 @@ void kp_blamer_unwatch(KpBlamer *blamer, pid_t tid);
 typedef void (*KpWatchedFunc)(void *data, pid_t tid, const struct kp_watched *sums);
 void kp_blamer_read_threads(KpBlamer *blamer, KpWatchedFunc func, void *data);
 
-/* Charges the last `wait_ns` of a wait that is still in progress on `cpu`. */
+/* Charges a wait that is still in progress on `cpu`: its last `wait_ns` at most. */
 void kp_blamer_settle(KpBlamer *blamer, pid_t tgid, pid_t tid, uint32_t cpu, uint64_t wait_ns);
 
 /* Gives and forgets the charges made since the last call. Returns the time that found no room. */

@@ -4,6 +4,7 @@
 #include "kvm/counter-growth.h"
 
 #define TICKS_THAT_MAY_POLL 2
+#define LONG_WAIT_US 20000
 
 KpObservedVm *kp_observed_vm_new(const KpVm *known)
 {
@@ -141,6 +142,18 @@ void kp_observed_vm_read_polling(KpObservedVm *vm, KpStatistics *statistics)
     }
 }
 
+/* Blame comes when a wait ends. That is soon enough, unless this thread's waits are long. */
+static void settle(const KpObservedThread *thread)
+{
+    const KpThreadClock *clock = &thread->clock;
+    uint64_t runs = kp_growth(clock->before.runs, clock->now.runs);
+
+    if (thread->blamer && clock->is_starving &&
+        thread->time.waiting_us / (runs + 1) >= LONG_WAIT_US)
+        kp_blamer_settle(thread->blamer, thread->tgid, thread->tid, clock->now.cpu,
+                         thread->facts.wall_ns);
+}
+
 void kp_observed_thread_split(KpObservedThread *thread, const KpVmReading *reading)
 {
     const KpQuota *quota = kp_quotas_binding(thread->quotas);
@@ -161,4 +174,5 @@ void kp_observed_thread_split(KpObservedThread *thread, const KpVmReading *readi
     kp_thread_clock_split(&thread->clock, facts, &thread->time);
     thread->time.worst_wait_us =
         MAX(thread->time.worst_wait_us, thread->clock.starving_ns / KP_NS_PER_US);
+    settle(thread);
 }

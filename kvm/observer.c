@@ -14,7 +14,6 @@
 #define URGENCY_OF_WAITING 20
 #define WAITING_THAT_MATTERS 0.05
 #define STALL_THAT_MATTERS 0.1
-#define SETTLE_AFTER_NS (20 * KP_NS_PER_MS)
 
 struct KpObserver {
     const KpVms *known;
@@ -197,9 +196,6 @@ static bool split_times(KpObserver *observer, KpObservedVm *vm, const KpVmReadin
 
         kp_observed_thread_split(thread, reading);
         uint64_t delay_ns = (time->waiting_us + time->throttled_us) * KP_NS_PER_US;
-        if (thread->blamer && thread->clock.starved_ns >= SETTLE_AFTER_NS && time->waiting_us)
-            kp_blamer_settle(thread->blamer, thread->tgid, thread->tid, time->cpu,
-                             thread->clock.starved_ns);
         if (thread->clock.is_vcpu || time->vmm_us || delay_ns)
             g_ptr_array_add(observer->times, &thread->time);
         vm->waits |= kp_share(delay_ns, reading->wall_ns) >= WAITING_THAT_MATTERS;

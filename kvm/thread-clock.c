@@ -148,7 +148,8 @@ static bool starves(const KpThreadClock *clock, const KpThreadFacts *facts, uint
  * The kernel adds a wait to the delay when it ends. A thread that is known to be in one is paid in
  * advance, and delay that does not fit an interval is carried to the next.
  */
-static uint64_t take_delay(KpThreadClock *clock, const KpThreadFacts *facts, uint64_t *left_ns)
+static void take_delay(KpThreadClock *clock, const KpThreadFacts *facts, uint64_t *left_ns,
+                       KpThreadTime *time)
 {
     clock->delay_owed_ns += (int64_t)kp_growth(clock->before.delay_ns, clock->now.delay_ns) -
                             (int64_t)facts->false_delay_ns;
@@ -156,14 +157,20 @@ static uint64_t take_delay(KpThreadClock *clock, const KpThreadFacts *facts, uin
         clock->delay_owed_ns = MAX(clock->delay_owed_ns, 0);
         clock->starving_ns = 0;
     }
+    clock->is_starving = starves(clock, facts, *left_ns);
 
     uint64_t delay_ns = take(left_ns, MAX(clock->delay_owed_ns, 0));
-    clock->starved_ns = starves(clock, facts, *left_ns) ? take(left_ns, *left_ns) : 0;
-    clock->starving_ns += clock->starved_ns;
-    delay_ns += clock->starved_ns;
-    /* What is older than an interval would only be blamed on the wrong moment. */
-    clock->delay_owed_ns = MIN(clock->delay_owed_ns - (int64_t)delay_ns, (int64_t)facts->wall_ns);
-    return delay_ns;
+    uint64_t advance_ns = clock->is_starving ? take(left_ns, *left_ns) : 0;
+    clock->starving_ns += advance_ns;
+    delay_ns += advance_ns;
+    /* Any more is from before the first interval. */
+    clock->delay_owed_ns =
+        MIN(clock->delay_owed_ns - (int64_t)delay_ns, (int64_t)clock->unexplained_ns);
+    clock->unexplained_ns = MAX(clock->delay_owed_ns, (int64_t)*left_ns);
+
+    uint64_t throttled_ns = facts->throttled_ns + (facts->quota_bites ? advance_ns : 0);
+    time->throttled_us = take(&delay_ns, throttled_ns) / KP_NS_PER_US;
+    time->waiting_us = delay_ns / KP_NS_PER_US;
 }
 
 /* A sleep too is counted when it ends. */
@@ -190,10 +197,7 @@ void kp_thread_clock_split(KpThreadClock *clock, const KpThreadFacts *facts, KpT
     uint64_t run_ns = take(&left_ns, clock->run_owed_ns);
     clock->run_owed_ns -= run_ns;
 
-    uint64_t delay_ns = take_delay(clock, facts, &left_ns);
-    uint64_t throttled_ns = facts->throttled_ns + (facts->quota_bites ? clock->starved_ns : 0);
-    time->throttled_us = take(&delay_ns, throttled_ns) / KP_NS_PER_US;
-    time->waiting_us = delay_ns / KP_NS_PER_US;
+    take_delay(clock, facts, &left_ns, time);
     time->cpu = clock->now.cpu;
     if (!clock->is_vcpu) {
         time->vmm_us = run_ns / KP_NS_PER_US;

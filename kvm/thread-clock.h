@@ -51,8 +51,9 @@ typedef struct {
     uint64_t run_owed_ns; /* Counted by the kernel, and not yet put in an interval. */
     int64_t delay_owed_ns;
     uint64_t blocked_paid_ns; /* Put in intervals before it was counted. */
-    uint64_t starved_ns;      /* The part of this interval that a wait still in progress took. */
-    uint64_t starving_ns;     /* The length of that wait so far. */
+    uint64_t unexplained_ns;  /* Lately called idle, so a wait that ends may have taken it. */
+    bool is_starving;         /* It is known to be in a wait. */
+    uint64_t starving_ns;     /* How much of that wait was put in intervals in advance. */
 } KpThreadClock;
 
 /* Whether this kernel fills in schedstat. */

@@ -21,6 +21,7 @@
 /* The coarse log has whoever held the CPU at each multiple of 2^18 ns, about 0.26 ms. */
 #define GRID_SHIFT 18
 #define SCALE_SHIFT 10
+#define ON_A_CPU (~0ULL)
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 struct rq {
@@ -298,6 +299,7 @@ static __always_inline void arrive(struct cpu_logs *both, struct rq *queue,
         thread->blocked_ns += now_ns - thread->blocked_since_ns - thread->wait_ns;
     thread->blocked_since_ns = 0;
     thread->wait_ns = 0;
+    thread->charged_until_ns = ON_A_CPU;
     thread->is_preempted = false;
     thread->delay_is_false = false;
 }
@@ -317,6 +319,7 @@ static __always_inline void depart(struct task_struct *task, struct kp_watched *
     /* One more than the clock, so that 0 can mean unknown. */
     thread->seen_throttle_ns = throttle_clock(task) + 1;
     thread->seen_delay_ns = task->sched_info.run_delay;
+    thread->charged_until_ns = now_ns;
     thread->is_preempted = preempt || !state;
     if (thread->is_preempted)
         return;
@@ -370,6 +373,7 @@ int BPF_PROG(on_migrate, struct task_struct *task, int new_cpu)
 
     end_wait(both, queue, task, thread, task->sched_info.run_delay);
     thread->seen_throttle_ns = 0;
+    thread->charged_until_ns = queue->clock;
     /* A sleeper that is still queued can be moved, and the rest of its sleep counts as delay. */
     if (bpf_core_field_exists(task->se.sched_delayed) && task->se.sched_delayed)
         thread->delay_is_false = true;
@@ -388,7 +392,7 @@ int settle(struct bpf_raw_tracepoint_args *context)
     struct cpu_logs *both = bpf_map_lookup_elem(&logs, &cpu);
     struct kp_watched *thread = find_watched((__u32)victim);
 
-    if (!both || !thread)
+    if (!both || !thread || thread->charged_until_ns == ON_A_CPU)
         return 0;
     if (!both->exact.n_stints) {
         __u64 start_ns = BPF_CORE_READ(current, sched_info.last_arrival);

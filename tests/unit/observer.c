@@ -65,10 +65,19 @@ Test(thread_clock, a_starved_vcpu_waits_and_is_counted_once)
     cr_assert_eq(second(&clock, (KpThreadCounters){0}, (KpThreadFacts){0}).waiting_us, 0);
 }
 
-Test(thread_clock, delay_beyond_an_interval_is_carried)
+Test(thread_clock, delay_from_before_the_first_interval_is_dropped)
 {
     KpThreadClock clock = {0};
 
+    second(&clock, (KpThreadCounters){100 * MS, 5000 * MS, 1}, (KpThreadFacts){0});
+    cr_assert_eq(second(&clock, (KpThreadCounters){0, 0, 1}, (KpThreadFacts){0}).waiting_us, 0);
+}
+
+Test(thread_clock, delay_that_was_called_idle_is_carried)
+{
+    KpThreadClock clock = {0};
+
+    second(&clock, (KpThreadCounters){100 * MS, 0, 1}, (KpThreadFacts){0});
     cr_assert_eq(
         second(&clock, (KpThreadCounters){100 * MS, 1200 * MS, 1}, (KpThreadFacts){0}).waiting_us,
         900000);
