@@ -242,7 +242,7 @@ static Thread *thread_new(KpVmm *vmm, const KpThreadRole *role, uint64_t now_ns)
     thread->thread.record.tid = role->tid;
     thread->thread.tgid = role->tgid;
     thread->since_ns = now_ns;
-    thread->named = false;
+    thread->named = vmm->is_old;
     return thread;
 }
 
@@ -302,6 +302,7 @@ bool kp_vmm_scan_threads(KpVmm *vmm, KpIndexes *indexes, KpSink *sink)
         vmm->stale |= !thread->named;
         g_ptr_array_add(threads, thread);
     }
+    vmm->is_old = false;
     retire_all(vmm, known, now_ns);
     return changed || g_hash_table_size(known) > 0;
 }

@@ -30,6 +30,7 @@ typedef struct {
     GArray *helpers;          /* KpHelper */
 
     bool stale;         /* Its threads must be listed again. */
+    bool is_old;        /* It ran before kvmprof did, so the next listing can trust all names. */
     bool vcpus_missing; /* It has vCPUs whose threads are not known yet. */
     ino_t task_inode;   /* Of /proc/PID/task, as is the next. */
     nlink_t task_links;

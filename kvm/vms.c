@@ -156,6 +156,8 @@ KpVms *kp_vms_open(const KpTarget *target, GError **error)
 
     g_ptr_array_sort(vms->census->vmms, by_name);
     publish_all(vms);
+    for (size_t i = 0; i < vms->followed->len; i++)
+        ((KpVmm *)vms->followed->pdata[i])->is_old = true;
     scan_threads(vms);
     if (check_pauses(vms, SIZE_MAX)) {
         g_usleep(SECOND_LOOK_US);

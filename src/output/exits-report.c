@@ -1,0 +1,174 @@
+#include "src/output/exits-report.h"
+
+#include <inttypes.h>
+
+#include "base/text.h"
+#include "base/units.h"
+
+static const KpVmExitTotals *totals_of(const KpExitsReport *report, const KpVmRecord *vm)
+{
+    return kp_exit_totals_vm(report->profile->totals, vm->vm);
+}
+
+static bool is_wanted(const KpExitsReport *report, const KpVmRecord *vm)
+{
+    for (char **word = report->domains; word && *word; word++)
+        if (kp_vm_record_matches(vm, *word))
+            return true;
+    return !report->domains;
+}
+
+static int by_cost(const void *a, const void *b, void *report)
+{
+    KpReasonTotal first = kp_exits_sum(totals_of(report, *(void *const *)a));
+    KpReasonTotal second = kp_exits_sum(totals_of(report, *(void *const *)b));
+
+    return kp_reasons_by_cost(&(void *){&first}, &(void *){&second});
+}
+
+GPtrArray *kp_exits_report_vms(const KpExitsReport *report)
+{
+    const KpRoster *roster = report->profile->roster;
+    GPtrArray *vms = g_ptr_array_new();
+
+    for (uint32_t i = 0; i < kp_roster_n_vms(roster); i++) {
+        const KpVmRecord *vm = kp_roster_vm(roster, i);
+
+        if (vm && totals_of(report, vm) && is_wanted(report, vm))
+            g_ptr_array_add(vms, (void *)vm);
+    }
+    g_ptr_array_sort_with_data(vms, by_cost, (void *)report);
+    return vms;
+}
+
+/* With a NULL `vm`, these have only their columns. */
+static KpExitsTable view_table(const KpExitsReport *report, KpExitsView view, const KpVmRecord *vm)
+{
+    return kp_exits_table(view, vm ? totals_of(report, vm) : NULL, vm ? vm->vm : 0,
+                          report->profile->names);
+}
+
+static KpExitsTable slow_table(const KpExitsReport *report, const KpVmRecord *vm)
+{
+    const KpExitProfile *profile = report->profile;
+
+    return kp_slow_exits_table(vm ? g_hash_table_lookup(profile->logs, GUINT_TO_POINTER(vm->vm))
+                                  : NULL,
+                               kp_roster_run(profile->roster), vm ? vm->vm : 0, profile->names);
+}
+
+static void write_heading(const KpVmRecord *vm, const KpVmExitTotals *totals, bool timed, FILE *out)
+{
+    KpReasonTotal sum = kp_exits_sum(totals);
+    g_autofree char *name = kp_printable(vm->name);
+    g_autofree char *instance = kp_printable(vm->display_name);
+    g_autofree char *state = kp_printable(vm->state);
+    g_autofree char *duration = kp_ns_text(totals->duration_ns);
+    g_autofree char *handling = kp_ns_text(sum.handling_ns);
+
+    fputs(name, out);
+    if (*instance)
+        fprintf(out, " (%s)", instance);
+    if (!g_str_equal(state, "running"))
+        fprintf(out, ", now %s", state);
+    fprintf(out, ": %" PRIu64 " exits in %s, %.0f a second", sum.count, duration,
+            totals->duration_ns ? kp_exits_rate(sum.count, totals) : 0);
+    if (timed && sum.handling_ns != KP_UNKNOWN && totals->duration_ns)
+        fprintf(out, "; handling took %s, %.1f%% of one CPU", handling,
+                100 * kp_share(sum.handling_ns, totals->duration_ns));
+    fputc('\n', out);
+}
+
+static void write_table(KpTable table, size_t limit, const char *if_empty, FILE *out)
+{
+    if (table.n_rows == 0)
+        fputs(if_empty, out);
+    else
+        kp_table_write_text(table, limit, "  ", out);
+    if (limit && table.n_rows > limit)
+        fprintf(out, "  and %zu more (--limit 0 shows all)\n", table.n_rows - limit);
+}
+
+void kp_exits_report_write_text(const KpExitsReport *report, FILE *out)
+{
+    g_autoptr(GPtrArray) vms = kp_exits_report_vms(report);
+
+    for (size_t i = 0; i < vms->len; i++) {
+        g_auto(KpExitsTable) table = view_table(report, report->view, vms->pdata[i]);
+        g_auto(KpExitsTable) slow = slow_table(report, vms->pdata[i]);
+
+        fputs(i ? "\n" : "", out);
+        write_heading(vms->pdata[i], totals_of(report, vms->pdata[i]), report->profile->span.timed,
+                      out);
+        write_table(table.table, report->limit,
+                    report->view == KP_EXITS_BY_TARGET ? "  none for an MSR, a port or MMIO\n" : "",
+                    out);
+        if (report->profile->slow_ns) {
+            fputs(slow.table.n_rows ? "\n" : "", out);
+            write_table(slow.table, report->log_limit, "  no slow exit\n", out);
+        }
+    }
+}
+
+static json_object *vm_json(const KpExitsReport *report, const KpVmRecord *vm)
+{
+    const KpVmExitTotals *totals = totals_of(report, vm);
+    json_object *object = json_object_new_object();
+    g_auto(KpExitsTable) reasons = view_table(report, KP_EXITS_BY_REASON, vm);
+
+    json_object_object_add(object, "name", kp_json_text(vm->name));
+    json_object_object_add(object, "uuid", kp_json_text(vm->uuid));
+    json_object_object_add(object, "pid", json_object_new_int(vm->pid));
+    json_object_object_add(object, "state", kp_json_text(vm->state));
+    json_object_object_add(object, "duration_s", kp_json_seconds(totals->duration_ns));
+    json_object_object_add(object, "count", kp_json_count(totals->count));
+    json_object_object_add(object, reasons.key, kp_table_json(reasons.table, report->limit));
+    if (report->view != KP_EXITS_BY_REASON) {
+        g_auto(KpExitsTable) table = view_table(report, report->view, vm);
+
+        json_object_object_add(object, table.key, kp_table_json(table.table, report->limit));
+    }
+    if (report->profile->slow_ns) {
+        g_auto(KpExitsTable) slow = slow_table(report, vm);
+
+        json_object_object_add(object, slow.key, kp_table_json(slow.table, report->log_limit));
+    }
+    return object;
+}
+
+json_object *kp_exits_report_json(const KpExitsReport *report)
+{
+    const KpExitsRecord *span = &report->profile->span;
+    g_autoptr(GPtrArray) vms = kp_exits_report_vms(report);
+    json_object *document = kp_json_document();
+    json_object *list = json_object_new_array();
+
+    for (size_t i = 0; i < vms->len; i++)
+        json_object_array_add(list, vm_json(report, vms->pdata[i]));
+    json_object_object_add(document, "duration_s", kp_json_seconds(span->end_ns - span->start_ns));
+    json_object_object_add(document, "timed", json_object_new_boolean(span->timed));
+    if (report->profile->slow_ns)
+        json_object_object_add(document, "lost_slow_exits", kp_json_count(span->lost_slow));
+    json_object_object_add(document, "vms", list);
+    return document;
+}
+
+static KpExitsTable csv_table(const KpExitsReport *report, const KpVmRecord *vm)
+{
+    return report->profile->slow_ns ? slow_table(report, vm) : view_table(report, report->view, vm);
+}
+
+void kp_exits_report_write_csv(const KpExitsReport *report, bool with_heading, FILE *out)
+{
+    g_autoptr(GPtrArray) vms = kp_exits_report_vms(report);
+    g_auto(KpExitsTable) columns = csv_table(report, NULL);
+
+    if (with_heading)
+        kp_table_write_csv_heading(columns.table, true, out);
+    for (size_t i = 0; i < vms->len; i++) {
+        const KpVmRecord *vm = vms->pdata[i];
+        g_auto(KpExitsTable) table = csv_table(report, vm);
+
+        kp_table_write_csv_rows(table.table, report->limit, vm->name, out);
+    }
+}

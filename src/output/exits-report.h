@@ -1,0 +1,19 @@
+/* src/output/exits-report.h: the exits of some VMs, as text, JSON or CSV. */
+#pragma once
+
+#include "src/output/exits.h"
+
+typedef struct {
+    KpExitProfile *profile;
+    KpExitsView view;
+    size_t limit;
+    size_t log_limit; /* The same for slow exits. */
+    char **domains;   /* NULL for all selected VMs. */
+} KpExitsReport;
+
+/* The KpVmRecord of those it shows, the costliest first. */
+GPtrArray *kp_exits_report_vms(const KpExitsReport *report);
+void kp_exits_report_write_text(const KpExitsReport *report, FILE *out);
+json_object *kp_exits_report_json(const KpExitsReport *report);
+/* CSV has room for one table, which is the slow exits if they are logged. */
+void kp_exits_report_write_csv(const KpExitsReport *report, bool with_heading, FILE *out);
