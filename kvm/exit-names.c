@@ -1,9 +1,9 @@
 #include "kvm/exit-names.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "kvm/procfs.h"
 
 #define TABLE_START "__print_symbolic("
 
@@ -105,6 +105,11 @@ const KpExitFormat *kp_exit_format_of_host(GError **error)
     if (!format)
         g_propagate_error(error, g_error_copy(problem));
     return format;
+}
+
+uint64_t kp_exit_format_id(const KpExitFormat *format)
+{
+    return kp_keyed_number(format->text, "ID");
 }
 
 int kp_exit_format_offset(const KpExitFormat *format, const char *field)

@@ -16,6 +16,8 @@ typedef struct KpExitFormat KpExitFormat;
 KpExitFormat *kp_exit_format_parse(const char *text);
 /* The running kernel's, read once. NULL, with the cause and the fix, if it cannot be read. */
 const KpExitFormat *kp_exit_format_of_host(GError **error);
+/* The tracepoint's number, for perf_event_open(). */
+uint64_t kp_exit_format_id(const KpExitFormat *format);
 /* Where a field starts in the event, or -1. */
 int kp_exit_format_offset(const KpExitFormat *format, const char *field);
 /* Interned. `code` is a KP_EXIT_CODE(); one with no name, or no format, gives its number. */

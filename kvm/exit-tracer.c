@@ -2,8 +2,11 @@
 
 #include <bpf/bpf.h>
 #include <errno.h>
+#include <linux/perf_event.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "kvm/bpf-load.h"
@@ -42,8 +45,9 @@ struct KpExitTracer {
     size_t n_slots;
     Slot *slots;
     struct kp_exit_vcpu *vcpus; /* Mapped, so that reading takes no system call. */
-    GHashTable *traced;         /* VM index to KpVmRecord. */
-    KpExitDraft *draft;         /* During a read. */
+    uint16_t *slot_of_tid;
+    GHashTable *traced; /* VM index to KpVmRecord. */
+    KpExitDraft *draft; /* During a read. */
 };
 
 /* Thread index to KpThreadRecord. */
@@ -123,6 +127,38 @@ static int on_slow_exit(void *data, void *event, G_GNUC_UNUSED size_t size_bytes
     return --tracer->slow_budget ? 0 : -1;
 }
 
+/*
+ * The program runs for the tracepoint as a whole. libbpf would open an event on CPU 0, which would
+ * then count every exit there for nobody; this one is on kvmprof itself, which has none.
+ */
+static bool attach_exit(KpExitTracer *tracer)
+{
+    struct perf_event_attr event = {.type = PERF_TYPE_TRACEPOINT,
+                                    .size = sizeof(event),
+                                    .config = kp_exit_format_id(tracer->format)};
+    int fd = (int)syscall(SYS_perf_event_open, &event, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
+    if (fd < 0)
+        return false;
+
+    tracer->bpf->links.on_exit = bpf_program__attach_perf_event(tracer->bpf->progs.on_exit, fd);
+    if (!tracer->bpf->links.on_exit)
+        close(fd);
+    return tracer->bpf->links.on_exit != NULL;
+}
+
+static size_t array_bytes(const struct bpf_map *array)
+{
+    return (size_t)bpf_map__max_entries(array) * bpf_map__value_size(array);
+}
+
+static void *map_array(const struct bpf_map *array)
+{
+    void *values =
+        mmap(NULL, array_bytes(array), PROT_READ | PROT_WRITE, MAP_SHARED, bpf_map__fd(array), 0);
+
+    return values == MAP_FAILED ? NULL : values;
+}
+
 static bool load(KpExitTracer *tracer, bool has_long_header, bool with_callers, uint64_t slow_ns)
 {
     struct kp_exits_bpf *bpf = tracer->bpf = kp_exits_bpf__open();
@@ -135,21 +171,18 @@ static bool load(KpExitTracer *tracer, bool has_long_header, bool with_callers, 
     bpf->rodata->has_long_header = has_long_header;
     bpf->rodata->with_callers = with_callers;
     bpf->rodata->slow_ns = slow_ns;
-    bpf_map__set_max_entries(bpf->maps.slot_of_tid, tracer->n_slots);
     bpf_map__set_max_entries(bpf->maps.vcpus, tracer->n_slots);
     bpf_map__set_max_entries(bpf->maps.even_sites, n_sites);
     bpf_map__set_max_entries(bpf->maps.odd_sites, n_sites);
     if (kp_exits_bpf__load(bpf) != 0)
         return false;
 
-    void *vcpus = mmap(NULL, tracer->n_slots * sizeof(*tracer->vcpus), PROT_READ | PROT_WRITE,
-                       MAP_SHARED, bpf_map__fd(bpf->maps.vcpus), 0);
-    if (vcpus == MAP_FAILED)
-        return false;
-    tracer->vcpus = vcpus;
+    tracer->vcpus = map_array(bpf->maps.vcpus);
+    tracer->slot_of_tid = map_array(bpf->maps.slot_of_tid);
     tracer->slow_exits =
         ring_buffer__new(bpf_map__fd(bpf->maps.slow_exits), on_slow_exit, tracer, NULL);
-    return tracer->slow_exits && kp_exits_bpf__attach(bpf) == 0;
+    return tracer->vcpus && tracer->slot_of_tid && tracer->slow_exits && attach_exit(tracer) &&
+           kp_exits_bpf__attach(bpf) == 0;
 }
 
 KpExitTracer *kp_exit_tracer_new(const KpVms *vms, bool with_callers, uint64_t slow_ns,
@@ -165,7 +198,7 @@ KpExitTracer *kp_exit_tracer_new(const KpVms *vms, bool with_callers, uint64_t s
     g_autoptr(KpExitTracer) tracer = g_new0(KpExitTracer, 1);
     tracer->vms = vms;
     tracer->format = format;
-    tracer->n_slots = 2 * g_hash_table_size(vcpus) + SPARE_SLOTS;
+    tracer->n_slots = MIN(2 * g_hash_table_size(vcpus) + SPARE_SLOTS, UINT16_MAX);
     tracer->slots = g_new0(Slot, tracer->n_slots);
     tracer->traced = g_hash_table_new_full(NULL, NULL, NULL, kp_message_free);
     if (!load(tracer, has_long_header, with_callers, slow_ns) || !kp_exit_tracer_follow(tracer)) {
@@ -182,14 +215,13 @@ static void slot_clear(Slot *slot)
     *slot = (Slot){0};
 }
 
-static bool fill_slot(KpExitTracer *tracer, uint32_t index, const KpThreadRecord *thread)
+static void fill_slot(KpExitTracer *tracer, uint32_t index, const KpThreadRecord *thread)
 {
     memset(&tracer->vcpus[index], 0, sizeof(tracer->vcpus[index]));
     tracer->vcpus[index].vm = thread->vm;
     tracer->vcpus[index].vcpu = thread->vcpu;
     tracer->slots[index] = (Slot){thread->thread, thread->tid};
-    return bpf_map_update_elem(bpf_map__fd(tracer->bpf->maps.slot_of_tid), &thread->tid, &index,
-                               BPF_ANY) == 0;
+    __atomic_store_n(&tracer->slot_of_tid[thread->tid], index + 1, __ATOMIC_RELEASE);
 }
 
 static void list_traced_vms(KpExitTracer *tracer)
@@ -222,7 +254,7 @@ bool kp_exit_tracer_follow(KpExitTracer *tracer)
         if (thread && thread->tid == slot->tid) {
             g_hash_table_remove(unplaced, GUINT_TO_POINTER(slot->thread));
         } else if (slot->tid) {
-            bpf_map_delete_elem(bpf_map__fd(tracer->bpf->maps.slot_of_tid), &slot->tid);
+            tracer->slot_of_tid[slot->tid] = 0;
             slot_clear(slot);
         }
     }
@@ -233,8 +265,9 @@ bool kp_exit_tracer_follow(KpExitTracer *tracer)
     for (void *thread; g_hash_table_iter_next(&each, NULL, &thread);) {
         while (index < tracer->n_slots && tracer->slots[index].tid)
             index++;
-        if (index == tracer->n_slots || !fill_slot(tracer, index, thread))
+        if (index == tracer->n_slots)
             return false;
+        fill_slot(tracer, index, thread);
     }
     return true;
 }
@@ -322,7 +355,9 @@ void kp_exit_tracer_free(KpExitTracer *tracer)
 {
     ring_buffer__free(tracer->slow_exits);
     if (tracer->vcpus)
-        munmap(tracer->vcpus, tracer->n_slots * sizeof(*tracer->vcpus));
+        munmap(tracer->vcpus, array_bytes(tracer->bpf->maps.vcpus));
+    if (tracer->slot_of_tid)
+        munmap(tracer->slot_of_tid, array_bytes(tracer->bpf->maps.slot_of_tid));
     kp_exits_bpf__destroy(tracer->bpf);
     for (size_t i = 0; i < tracer->n_slots; i++)
         slot_clear(&tracer->slots[i]);

@@ -93,6 +93,14 @@ struct kp_exit_vcpu {
     struct kp_exit_cell cells[KP_EXIT_CELLS + 2]; /* Then untraced, and other. */
 };
 
+/* One more than the slot of each possible tid, or 0: 8 MiB, to spare each exit two hash lookups. */
+#define KP_MAX_TIDS (1 << 22)
+#define KP_TIDS_PER_PAGE 2048
+
+struct kp_tid_page {
+    __u16 slots[KP_TIDS_PER_PAGE];
+};
+
 /* As KpExitSiteKind. */
 enum kp_exit_site_kind {
     KP_SITE_NONE,

@@ -29,9 +29,11 @@ __u32 turn; /* Which table of sites is being filled. */
 __u64 lost_slow;
 
 struct {
-    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(map_flags, BPF_F_MMAPABLE);
+    __uint(max_entries, KP_MAX_TIDS / KP_TIDS_PER_PAGE);
     __type(key, __u32);
-    __type(value, __u32);
+    __type(value, struct kp_tid_page);
 } slot_of_tid SEC(".maps");
 
 struct {
@@ -52,16 +54,16 @@ struct {
     __uint(max_entries, 1 << 18);
 } slow_exits SEC(".maps");
 
-static __always_inline struct kp_exit_vcpu *vcpu_of(__u32 tid)
-{
-    __u32 *slot = bpf_map_lookup_elem(&slot_of_tid, &tid);
-
-    return slot ? bpf_map_lookup_elem(&vcpus, slot) : NULL;
-}
-
 static __always_inline struct kp_exit_vcpu *this_vcpu(void)
 {
-    return vcpu_of(bpf_get_current_pid_tgid());
+    __u32 tid = has_typed_task ? bpf_get_current_task_btf()->pid : bpf_get_current_pid_tgid();
+    __u32 key = tid / KP_TIDS_PER_PAGE;
+    struct kp_tid_page *page = bpf_map_lookup_elem(&slot_of_tid, &key);
+
+    if (!page)
+        return NULL;
+    key = page->slots[tid % KP_TIDS_PER_PAGE] - 1;
+    return bpf_map_lookup_elem(&vcpus, &key);
 }
 
 /* How long this thread has waited for a CPU since the last call. */
@@ -122,7 +124,7 @@ static __always_inline __u32 count_exit(struct kp_exit_vcpu *vcpu, __u32 code)
 #define PASS_ON 1
 
 /* Only the classic tracepoint has the reason and the address on every CPU and kernel. */
-SEC("tracepoint/kvm/kvm_exit")
+SEC("tracepoint")
 int on_exit(void *context)
 {
     struct kp_exit_vcpu *vcpu = this_vcpu();
