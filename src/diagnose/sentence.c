@@ -113,7 +113,7 @@ static const char *main_exit(KpCase *c)
     if (!exit || exit->ns == KP_UNKNOWN)
         return "";
     return kp_say(c, " The costliest is %s%s, %.0f times a second.", kp_say_name(c, exit->reason),
-                  exit->detail ? kp_say(c, " on the %s", kp_say_name(c, exit->detail)) : "",
+                  exit->detail ? kp_say(c, " (%s)", kp_say_name(c, exit->detail)) : "",
                   kp_rate(exit->count, c->vm->duration_ns));
 }
 

@@ -290,7 +290,7 @@ Test(verdicts, an_idle_guest_on_emulated_timers_gets_hyper_v_advice)
     scene_guest(scene, "win", "0-1", 3)->time.exits_us = 12 * PERCENT_US;
 
     const KpDiagnosis *win =
-        scene_expect(scene, "exits", NULL, "io on the ACPI PM timer, 9000 times a second");
+        scene_expect(scene, "exits", NULL, "io (ACPI PM timer), 9000 times a second");
     cr_assert(strstr(g_array_index(win->advice, KpAdvice, 0).text, "Hyper-V timers") != NULL);
     cr_assert_eq(win->n_exits, 9000);
 }

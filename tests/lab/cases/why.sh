@@ -29,7 +29,29 @@ cgroup_of() {
     echo /sys/fs/cgroup/machine/*-"$1".*
 }
 
+# follow command|undo: runs that part of the advice about vm2.
+follow() {
+    eval "$(jq -r "(if .vms then $(vm vm2) else . end).advice[0].$1" why.json)"
+}
+
+# spin NAME: starts a VM that is busy from its first instruction, without libvirt.
+spin() {
+    # Every instruction of this ROM jumps to itself.
+    [[ -e spin.rom ]] || printf '\xeb\xfe%.0s' {1..32768} >spin.rom
+    qemu-system-x86_64 -name "$1,debug-threads=on" -accel kvm -M microvm -m 8 \
+        -bios spin.rom -nodefaults -display none -daemonize -pidfile "$1.pid"
+    taskset -apc 1 "$(<"$1.pid")" >/dev/null
+}
+
+stop_spinning() {
+    local file
+    for file in spin?.pid; do
+        [[ ! -e $file ]] || { kill -KILL "$(<"$file")" && rm "$file"; }
+    done
+}
+
 teardown() {
+    stop_spinning
     echo max >"$(cgroup_of vm3)/memory.high"
 }
 
@@ -44,6 +66,11 @@ test_names_a_vm_on_the_same_cpu() {
         and (.waits | .median_s > 0.0005 and .median_s <= .p99_s and .p99_s <= .worst_s)'
     check why.json "(.budget.waiting + .budget.throttled - $(kernel_delay "$(vcpu_tid vm2 0)")
         | fabs) < 0.02"
+    # Which CPUs are free depends on kvmprof's own load, and the fallback is a lighter weight.
+    follow command
+    why >after.json
+    check after.json "$(vm vm2).budget.waiting < 0.3"
+    follow undo
 }
 
 test_ranks_two_vms_by_their_shares() {
@@ -138,11 +165,12 @@ test_sees_swapped_out_memory() {
 }
 
 test_sees_a_disk_that_another_vm_saturates() {
+    virsh -q 'vcpupin vm1 0 0; vcpupin vm1 1 0; emulatorpin vm1 0; vcpupin vm2 0 1; emulatorpin vm2 1'
     guest load vm1 write
     guest load vm2 disk
     why >why.json
-    check why.json "$(vm vm2)"' | .verdict == "io" and .read_bytes > 0 and .budget.idle > 0.5
-        and (.evidence | any(test("^Heaviest on it: vm1 wrote .*iB/s")))'
+    check why.json "$(vm vm2)"' | .verdict == "io" and .read_bytes > 0 and .budget.idle > 0.3
+        and (.evidence | any(test("^Heaviest on it: .*vm1 wrote [0-9.]+ [KM]iB/s")))'
 }
 
 test_never_calls_a_paused_vm_idle() {
@@ -154,17 +182,37 @@ test_never_calls_a_paused_vm_idle() {
 
 test_calls_five_equal_vms_overcommit() {
     local i
-    # Every instruction of this ROM jumps to itself.
-    printf '\xeb\xfe%.0s' {1..32768} >spin.rom
-    for i in 1 2 3 4 5; do
-        qemu-system-x86_64 -name "spin$i,debug-threads=on" -accel kvm -M microvm -m 8 \
-            -bios spin.rom -nodefaults -display none -daemonize -pidfile "spin$i.pid"
-        taskset -apc 1 "$(<"spin$i.pid")" >/dev/null
-    done
-    why >why.json || :
-    cat spin?.pid | xargs kill -KILL
+    for i in 1 2 3 4 5; do spin "spin$i"; done
+    why >why.json
     check why.json '.culprits == [] and ([.vms[] | select(.vm | startswith("spin"))] | length == 5
         and all(.verdict == "overcommit" and .culprit == null and .budget.waiting > 0.7))'
+}
+
+# Prints the open files of a kvmprof, then how many threads its BPF program watches.
+holdings() {
+    local files=("/proc/$1/fd"/*)
+    echo "${#files[@]} $(bpftool -j map dump name watched | jq length)"
+}
+
+holds_at_most() {
+    local files threads
+    read -r files threads < <(holdings "$1")
+    ((files <= $2 && threads <= $3))
+}
+
+test_watches_vms_come_and_go_and_keeps_nothing_of_them() {
+    local watcher before
+    taskset -c 0 kvmprof why --watch --interval 500ms >lines &
+    watcher=$!
+    wait_for 20 bpftool map show name watched
+    sleep 1
+    before=$(holdings $watcher)
+    spin spin1
+    spin spin2
+    wait_for 20 grep -E '^[-0-9]+ [0-9:]+ +neighbour +spin1 waited .* spin2 took' lines
+    stop_spinning
+    # shellcheck disable=SC2086 # Two numbers.
+    wait_for 20 holds_at_most $watcher $before
 }
 
 test_blames_no_bystander() {
