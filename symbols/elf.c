@@ -195,6 +195,13 @@ int kp_elf_fd(const KpElf *elf)
     return elf->fd;
 }
 
+void kp_elf_close_file(KpElf *elf)
+{
+    elf_cntl(elf->handle, ELF_C_FDDONE);
+    close(elf->fd);
+    elf->fd = -1;
+}
+
 GBytes *kp_elf_build_id(const KpElf *elf)
 {
     return elf->build_id;

@@ -20,6 +20,8 @@ KpElf *kp_elf_from_fd(int fd);
 
 Elf *kp_elf_handle(const KpElf *elf);
 int kp_elf_fd(const KpElf *elf);
+/* Closes the file. Only the sections that have been read remain. */
+void kp_elf_close_file(KpElf *elf);
 /* NULL if it has none. */
 GBytes *kp_elf_build_id(const KpElf *elf);
 /* The bytes of a section, which belong to `elf`. NULL if it is absent, empty or too large. */

@@ -126,6 +126,34 @@ static void take_samples(KpSink *sink, const KpSample *samples, size_t n_samples
     }
 }
 
+static void add_exit_callers(KpNamer *namer, uint64_t start_ns, KpVmExits *exits)
+{
+    KpGuestNamer *guest = guest_of(namer, kp_roster_vm(namer->roster, exits->vm));
+    uint16_t boot = NO_BOOT;
+
+    if (guest) {
+        kp_guest_namer_check(guest, kernel_of(namer, exits->vm));
+        boot = kp_guest_namer_boot(guest, start_ns);
+        for (size_t i = 0; i < exits->n_sites; i++)
+            if (exits->sites[i]->kind == KP_EXIT_SITE_KIND__CALLER && exits->sites[i]->address)
+                kp_guest_namer_add(guest, boot, exits->sites[i]->address);
+        for (size_t i = 0; i < exits->n_slow; i++)
+            if (exits->slow[i]->caller)
+                kp_guest_namer_add(guest, boot, exits->slow[i]->caller);
+    }
+    exits->boot = boot;
+}
+
+static void pass_exits(KpNamer *namer, const KpExitsRecord *record)
+{
+    KpExitsRecord *copy = kp_message_copy(record);
+
+    for (size_t i = 0; i < copy->n_vms; i++)
+        add_exit_callers(namer, copy->start_ns, copy->vms[i]);
+    KP_SINK_SEND(namer->next, EXITS, exits, copy);
+    kp_message_free(copy);
+}
+
 static void take_record(KpSink *sink, const KpRecord *record)
 {
     KpNamer *namer = (KpNamer *)sink;
@@ -141,7 +169,10 @@ static void take_record(KpSink *sink, const KpRecord *record)
     }
     if (record->kind_case == KP_RECORD__KIND_VM && g_str_equal(record->vm->state, "gone"))
         g_array_append_val(namer->gone, record->vm->vm);
-    kp_sink_record(namer->next, record);
+    if (record->kind_case == KP_RECORD__KIND_EXITS)
+        pass_exits(namer, record->exits);
+    else
+        kp_sink_record(namer->next, record);
 }
 
 KpNamer *kp_namer_new(const KpVms *vms, KpGuestKernels *guests, const KpSymbolFiles *files,

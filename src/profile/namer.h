@@ -8,8 +8,8 @@
 typedef struct KpNamer KpNamer;
 
 /*
- * Passes everything on to `next`, with each sample's `boot` set, and adds the kernel, mapping,
- * symbol and note records that make the stream self-contained. Never holds up sampling.
+ * Passes everything on to `next`, with the `boot` of samples and exits set, and adds the kernel,
+ * mapping, symbol and note records that make the stream self-contained. Never holds up sampling.
  * `guests` is NULL where guest memory is not read.
  */
 KpNamer *kp_namer_new(const KpVms *vms, KpGuestKernels *guests, const KpSymbolFiles *files,
