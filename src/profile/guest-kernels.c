@@ -192,7 +192,7 @@ static void replace_answer(Guest *guest, KpKernelAnswer *new)
     guest->answer = new;
     guest->shown.generation += old || new;
     if (is_same_kernel) {
-        if (old->clock.address.gpa)
+        if (!new->clock.address.gpa || new->clock.address.gpa == old->clock.address.gpa)
             new->clock = old->clock;
         return;
     }
@@ -216,7 +216,11 @@ static void take_result(Guest *guest)
 
     g_clear_error(&guest->problem);
     guest->problem = g_steal_pointer(&guest->failure);
-    replace_answer(guest, message ? kp_kernel_answer_read(message, known, &guest->problem) : NULL);
+
+    KpKernelAnswer *answer = message ? kp_kernel_answer_read(message, known, &guest->problem) : NULL;
+    /* A kernel that is seen to run keeps its names when, say, its tables have been swapped out. */
+    if (answer || !guest->clock_has_moved || !guest->ram)
+        replace_answer(guest, answer);
     guest->wants_search |= guest->answer
                                ? guest->reboot_until_ns || !guest->answer->code.watched
                                : g_error_matches(guest->problem, KP_ERROR, KP_ERROR_NOT_FOUND);
@@ -375,6 +379,7 @@ void kp_guest_kernels_wait(KpGuestKernels *kernels, uint64_t timeout_ns)
     uint64_t start_ns = kp_now_ns();
 
     kernels->refresh_ns = start_ns;
+    follow_vms(kernels);
     g_hash_table_foreach(kernels->guests, hurry, NULL);
     update(kernels, false);
     while (g_hash_table_find(kernels->guests, is_pending, NULL) &&

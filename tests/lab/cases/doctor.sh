@@ -17,3 +17,10 @@ test_a_user_is_told_which_capability_adds_what() {
         and .sampling.status == "failed" and (.permissions.fix | test("CAP_SYS_ADMIN .samples"))
         and (.bpf_blame.fix | test("CAP_BPF")) and (.symbols.fix | test("CAP_SYS_PTRACE"))'
 }
+
+test_the_capabilities_that_it_names_are_enough() {
+    local capabilities=+sys_admin,+sys_ptrace,+dac_read_search,+syslog
+    setpriv --reuid admin --regid admin --clear-groups --inh-caps $capabilities \
+        --ambient-caps $capabilities kvmprof doctor -d vm3 --format json >capable.json
+    check capable.json '[.checks[] | select(.status != "ok") | .check] == ["pmu"]'
+}

@@ -38,22 +38,23 @@ test_the_operator_can_forbid_reads_and_each_is_logged() {
     (($(grep -c 'reads guest memory' syslog) == 1))
 }
 
-test_a_run_follows_a_new_module_and_a_reboot() {
+test_a_run_follows_a_reboot_and_a_new_module() {
+    shows() {
+        tail -n 1 top.json | jq -e "any(.vms[0].symbols[]; $1)" >/dev/null
+    }
     guest load vm3 kernel
     kvmprof top -d vm3 --guest-only --interval 1 --format json >top.json &
-    names_chacha() {
-        tail -n 1 top.json | jq -e '.vms[0].symbols[0].symbol // "" | startswith("chacha")'
-    }
-    wait_for 30 names_chacha
+    wait_for 30 shows '.symbol == "chacha_permute"'
 
+    # The old kernel stays in RAM, and the new one is at other addresses.
     guest reboot vm3
-    guest load vm3 kernel
-    wait_for 30 names_chacha
+    guest sh vm3 'insmod /modules/brd.ko rd_size=4096
+        (while [ ! -e /tmp/stop ]; do dd if=/dev/zero of=/dev/ram0 bs=4k oflag=direct; done) &>/dev/null &'
+    wait_for 60 shows '.module == "brd" and .symbol != null'
+    guest sh vm3 'touch /tmp/stop'
     kill $!
-    guest load vm3 idle
 
-    guest sh vm3 'insmod /modules/loop.ko'
+    guest load vm3 kernel
     kvmprof symbols -d vm3 --dump >dump
     [[ $(md5sum <dump) == "$(guest sh vm3 'md5sum </proc/kallsyms')" ]]
-    grep -q '\[loop\]' dump
 }
