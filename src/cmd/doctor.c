@@ -44,7 +44,8 @@ static void write_text(const GArray *checks)
 
         g_array_append_val(lines, finding);
         if (check->fix)
-            g_array_append_vals(lines, &(Line){" ", " ", g_strconcat("Fix: ", check->fix, NULL)}, 1);
+            g_array_append_vals(lines, &(Line){" ", " ", g_strconcat("Fix: ", check->fix, NULL)},
+                                1);
     }
     kp_table_write_text(KP_TABLE(line_columns, lines), 0, "", stdout);
 }

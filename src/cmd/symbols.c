@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "src/cmd/command.h"
 #include "src/output/table.h"
+#include "src/profile/guest-files.h"
 #include "src/profile/guest-kernels.h"
 #include "symbols/kallsyms-tables.h"
 
@@ -19,8 +20,9 @@ typedef struct {
     const char *source;
     uint64_t n_symbols;
     uint64_t n_modules;
-    const char *problem;
-    const KpSymtab *tables[2];
+    char *problem;
+    KpSymtab *own; /* A file's table can hold the other's kind of symbol too. */
+    const KpSymtab *loaded;
 } Row;
 
 static const KpColumn columns[] = {
@@ -35,42 +37,99 @@ static const KpColumn columns[] = {
     {"problem", NULL, KP_COLUMN_TEXT, offsetof(Row, problem)},
 };
 
-static char *hex_text(GBytes *bytes)
+static void write_symbol(const KpSymbol *symbol, FILE *out)
 {
-    size_t size_bytes = 0;
-    const uint8_t *data = bytes ? g_bytes_get_data(bytes, &size_bytes) : NULL;
-    GString *text = g_string_new(NULL);
+    g_autofree char *escaped =
+        kp_is_kernel_name(symbol->name, strlen(symbol->name)) ? NULL : kp_printable(symbol->name);
+    g_autofree char *module = symbol->module ? kp_printable(symbol->module) : NULL;
 
-    for (size_t i = 0; i < size_bytes; i++)
-        g_string_append_printf(text, "%02x", data[i]);
-    return g_string_free(text, false);
+    fprintf(out, "%016" PRIx64 " %c %s", symbol->address, symbol->type,
+            escaped ? escaped : symbol->name);
+    if (module)
+        fprintf(out, "\t[%s]", module);
+    fputc('\n', out);
 }
 
-static Row row_of(const KpVm *vm, const KpGuestKernel *kernel)
+/* Counts the row's symbols and, given a stream, writes them as kallsyms lines. */
+static uint64_t list_symbols(const Row *row, FILE *out)
+{
+    uint64_t count = 0;
+
+    for (int in_module = 0; in_module <= 1; in_module++) {
+        const KpSymtab *symtab = in_module ? row->loaded : row->own;
+
+        for (size_t i = 0; symtab && i < kp_symtab_count(symtab); i++) {
+            KpSymbol symbol = kp_symtab_get(symtab, i);
+
+            if ((symbol.module != NULL) != in_module)
+                continue;
+            count++;
+            if (out)
+                write_symbol(&symbol, out);
+        }
+    }
+    return count;
+}
+
+static void take_memory(Row *row, const KpGuestKernel *kernel)
+{
+    row->release = kernel->release;
+    row->build_id = kernel->build_id ? kp_build_id_text(kernel->build_id) : NULL;
+    row->source = KP_SOURCE_GUEST_MEMORY;
+    row->own = kp_symtab_slide(kernel->symbols, 0);
+    if (kernel->has_btf) {
+        row->loaded = kernel->module_symbols;
+        row->n_modules = kernel->modules->len;
+    }
+}
+
+static void take_files(Row *row, KpGuestFiles *files, const KpRoster *roster,
+                       const KpGuestKernel *kernel)
+{
+    uint64_t starts[KP_KASLR_STARTS];
+    KpBootFacts facts = {.build_id = kernel ? kernel->build_id : NULL};
+
+    if (row->own)
+        facts.kernel = kp_kaslr_facts(row->own, starts);
+
+    KpFileFit fit = kp_guest_files_fit(files, roster, row->record.vm, &facts);
+    row->problem = fit.problem;
+    if (fit.kernel) {
+        kp_symtab_free(row->own);
+        row->own = kp_symtab_slide(fit.kernel->symtab, (int64_t)fit.offset);
+        row->source = fit.kernel->path;
+    }
+    if (fit.module_symbols && !row->loaded)
+        row->loaded = fit.module_symbols->symtab;
+}
+
+static Row row_of(const KpVm *vm, const KpGuestKernel *kernel, KpGuestFiles *files,
+                  const KpRoster *roster)
 {
     Row row = {vm->record, vm->record.pid, .n_symbols = KP_UNKNOWN, .n_modules = KP_UNKNOWN};
 
-    if (!kernel || !kernel->symbols) {
-        row.problem = kernel ? kernel->problem
-                             : "--no-guest-memory leaves no names\nGive --guestkallsyms with it.";
-        return row;
-    }
-    row.release = kernel->release;
-    row.build_id = hex_text(kernel->build_id);
-    row.source = "guest memory";
-    row.tables[0] = kernel->symbols;
-    row.tables[1] = kernel->module_symbols;
-    row.n_symbols = kp_symtab_count(kernel->symbols) + kp_symtab_count(kernel->module_symbols);
-    if (kernel->has_btf)
-        row.n_modules = kernel->modules->len;
-    else
-        row.problem = KP_NO_BTF_PROBLEM;
+    if (kernel && kernel->symbols)
+        take_memory(&row, kernel);
+    if (kp_guest_files_has(files, roster, vm->record.vm))
+        take_files(&row, files, roster, kernel);
+    if (row.own)
+        row.n_symbols = list_symbols(&row, NULL);
+    if (!row.problem && !row.own)
+        row.problem = g_strdup(kernel ? kernel->problem
+                                      : "its memory was not read, and no file was given\n"
+                                        "Leave out --no-guest-memory, or give --guestkallsyms.");
+    else if (!row.problem && !row.loaded && row.release)
+        row.problem = g_strdup(KP_NO_BTF_PROBLEM);
     return row;
 }
 
-static void clear_row(void *row)
+static void clear_row(void *data)
 {
-    g_free(((Row *)row)->build_id);
+    Row *row = data;
+
+    g_free(row->build_id);
+    g_free(row->problem);
+    kp_symtab_free(row->own);
 }
 
 static char *problem_text(const Row *row)
@@ -78,21 +137,6 @@ static char *problem_text(const Row *row)
     g_autofree char *name = kp_printable(row->record.name);
 
     return g_strdup_printf("%s: %s", name, row->problem);
-}
-
-static void write_kallsyms(const KpSymtab *symtab)
-{
-    for (size_t i = 0; symtab && i < kp_symtab_count(symtab); i++) {
-        KpSymbol symbol = kp_symtab_get(symtab, i);
-        g_autofree char *escaped =
-            kp_is_kernel_name(symbol.name, strlen(symbol.name)) ? NULL : kp_printable(symbol.name);
-        g_autofree char *module = symbol.module ? kp_printable(symbol.module) : NULL;
-
-        printf("%016" PRIx64 " %c %s", symbol.address, symbol.type, escaped ? escaped : symbol.name);
-        if (module)
-            printf("\t[%s]", module);
-        putchar('\n');
-    }
 }
 
 static bool write_rows(GArray *rows, KpFormat format, GError **error)
@@ -105,8 +149,7 @@ static bool write_rows(GArray *rows, KpFormat format, GError **error)
         return kp_fail(error, KP_ERROR_NOT_FOUND, "%s", text);
     }
     if (dump) {
-        write_kallsyms(all[0].tables[0]);
-        write_kallsyms(all[0].tables[1]);
+        list_symbols(&all[0], stdout);
     } else if (format == KP_FORMAT_JSON) {
         json_object *document = kp_json_document();
 
@@ -144,6 +187,14 @@ static bool run(const KpOptions *options, GError **error)
                        "Choose one with --domain or --pid.",
                        list->len);
 
+    g_autoptr(KpRoster) roster = kp_roster_new();
+    g_autoptr(KpGuestFiles) files = kp_guest_files_new(&options->live.symbol_files, error);
+    for (guint i = 0; i < list->len; i++)
+        kp_roster_add(roster, &(KpRecord){.kind_case = KP_RECORD__KIND_VM,
+                                          .vm = &((KpVm *)list->pdata[i])->record});
+    if (!files || !kp_guest_files_check(files, roster, error))
+        return false;
+
     g_autoptr(KpGuestKernels) kernels =
         options->live.no_guest_memory ? NULL : kp_guest_kernels_new(vms, KP_READ_NAMES);
     g_autoptr(GArray) rows = g_array_new(false, false, sizeof(Row));
@@ -152,7 +203,8 @@ static bool run(const KpOptions *options, GError **error)
         kp_guest_kernels_wait(kernels, UINT64_MAX);
     for (guint i = 0; i < list->len; i++) {
         const KpVm *vm = list->pdata[i];
-        Row row = row_of(vm, kernels ? kp_guest_kernels_get(kernels, vm->record.vm) : NULL);
+        Row row = row_of(vm, kernels ? kp_guest_kernels_get(kernels, vm->record.vm) : NULL, files,
+                         roster);
 
         g_array_append_val(rows, row);
     }
@@ -164,7 +216,7 @@ const KpCommand kp_cmd_symbols = {
     .summary = "Show each guest's kernel and where its names come from",
     .examples = "  kvmprof symbols\n"
                 "  kvmprof symbols --domain vm1 --dump >vm1.kallsyms\n",
-    .option_sets = KP_OPT_TARGET | KP_OPT_FORMAT | KP_OPT_GUEST_MEMORY,
+    .option_sets = KP_OPT_TARGET | KP_OPT_FORMAT | KP_OPT_GUEST_MEMORY | KP_OPT_SYMBOL_FILES,
     .entries = (const GOptionEntry[]){{"dump", 0, 0, G_OPTION_ARG_NONE, &dump,
                                        "Print one VM's symbols as /proc/kallsyms lines", NULL},
                                       {NULL}},

@@ -15,6 +15,7 @@
 #include "kvm/snapshots.h"
 #include "kvm/thread-clock.h"
 #include "src/profile/guest-kernels.h"
+#include "src/profile/host-kernel.h"
 
 /* `text` is a finding, and on a second line its fix. */
 G_GNUC_PRINTF(4, 5)
@@ -35,7 +36,8 @@ static KpCheck *add(GArray *checks, const char *name, const char *status, const 
 
 static void add_outcome(GArray *checks, const char *name, const GError *error, const char *success)
 {
-    add(checks, name, error ? KP_CHECK_LIMITED : KP_CHECK_OK, "%s", error ? error->message : success);
+    add(checks, name, error ? KP_CHECK_LIMITED : KP_CHECK_OK, "%s",
+        error ? error->message : success);
 }
 
 static bool has_capability(cap_value_t capability)
@@ -104,7 +106,8 @@ static void check_libvirt(GArray *checks, const char *uri)
         kp_libvirt_wait(libvirt, &error);
     }
     if (error)
-        add(checks, "libvirt", KP_CHECK_LIMITED, "%s VMs are found without it too.", error->message);
+        add(checks, "libvirt", KP_CHECK_LIMITED, "%s VMs are found without it too.",
+            error->message);
     else
         add(checks, "libvirt", KP_CHECK_OK, "%s answers", driver.uri);
     kp_driver_clear(&driver);
@@ -175,6 +178,14 @@ static void check_sampling(GArray *checks, const KpVms *vms)
         add(checks, "sampling", KP_CHECK_OK, "samples %s", kp_sampler_event_names(sampler)[0]);
     g_clear_pointer(&sampler, kp_sampler_free);
     g_free(notes.first);
+}
+
+static void check_host_symbols(GArray *checks)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(KpSymtab) symbols = kp_host_kernel_symbols(&error);
+
+    add_outcome(checks, "host_symbols", error, "the host kernel's functions have names");
 }
 
 static void check_schedstats(GArray *checks)
@@ -288,6 +299,7 @@ GArray *kp_checkup_run(const KpTarget *target, bool no_guest_memory, GError **er
     check_vms(checks, vms);
     check_pmu(checks);
     check_sampling(checks, vms);
+    check_host_symbols(checks);
     check_schedstats(checks);
     check_blame(checks);
     check_stacks(checks, vms);

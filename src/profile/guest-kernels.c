@@ -217,7 +217,8 @@ static void take_result(Guest *guest)
     g_clear_error(&guest->problem);
     guest->problem = g_steal_pointer(&guest->failure);
 
-    KpKernelAnswer *answer = message ? kp_kernel_answer_read(message, known, &guest->problem) : NULL;
+    KpKernelAnswer *answer =
+        message ? kp_kernel_answer_read(message, known, &guest->problem) : NULL;
     /* A kernel that is seen to run keeps its names when, say, its tables have been swapped out. */
     if (answer || !guest->clock_has_moved || !guest->ram)
         replace_answer(guest, answer);

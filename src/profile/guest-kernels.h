@@ -6,8 +6,7 @@
 #include "symbols/modules.h"
 
 typedef struct {
-    uint16_t
-        boot; /* Changes when the guest boots another kernel, or may have. */
+    uint16_t boot;       /* Changes when the guest boots another kernel, or may have. */
     uint32_t generation; /* Changes with `boot`, and whenever either table does. */
     bool searching;      /* Names are on their way: the first ones, or those of new modules. */
     const char *problem; /* With no `symbols` and not searching: the cause and the fix. */
@@ -20,8 +19,8 @@ typedef struct {
     bool has_btf;                   /* Without it, modules, BPF programs and tasks have no names. */
 } KpGuestKernel;
 
-#define KP_NO_BTF_PROBLEM \
-    "the guest's kernel has no BTF, so its modules have no names\n" \
+#define KP_NO_BTF_PROBLEM                                                                          \
+    "the guest's kernel has no BTF, so its modules have no names\n"                                \
     "Give --guestkallsyms, or use a kernel that is built with CONFIG_DEBUG_INFO_BTF."
 
 typedef struct KpGuestKernels KpGuestKernels;

@@ -40,10 +40,10 @@ test_the_operator_can_forbid_reads_and_each_is_logged() {
 
 test_a_run_follows_a_reboot_and_a_new_module() {
     shows() {
-        tail -n 1 top.json | jq -e "any(.vms[0].symbols[]; $1)" >/dev/null
+        kvmprof report -i run.data --format json 2>/dev/null | jq -e "any(.vms[0].symbols[]; $1)" >/dev/null
     }
     guest load vm3 kernel
-    kvmprof top -d vm3 --guest-only --interval 1 --format json >top.json &
+    kvmprof record -d vm3 --guest-only -o run.data &
     wait_for 30 shows '.symbol == "chacha_permute"'
 
     # The old kernel stays in RAM, and the new one is at other addresses.
@@ -53,8 +53,9 @@ test_a_run_follows_a_reboot_and_a_new_module() {
     wait_for 60 shows '.module == "brd" and .symbol != null'
     guest sh vm3 'touch /tmp/stop'
     kill $!
+    wait $!
+    shows '.symbol // "" | test("^blkdev_|^submit_bio")'
 
-    guest load vm3 kernel
     kvmprof symbols -d vm3 --dump >dump
     [[ $(md5sum <dump) == "$(guest sh vm3 'md5sum </proc/kallsyms')" ]]
 }

@@ -23,6 +23,17 @@ test_the_dump_equals_the_guests_kallsyms() {
             and (.build_id | length == 40 and inside($notes))'
 }
 
+test_a_file_wins_and_is_moved_to_the_guests_place() {
+    [[ $HOSTTYPE == x86_64 && $(uname -r) == 6.1.* ]] || skip "once is enough"
+    kvmprof symbols -d vm3 --dump | sed 's/ vfs_read$/ from_the_file/' >edited
+    kvmprof symbols -d vm1 --guestkallsyms edited --dump >moved
+    [[ $(sed -n 's/ from_the_file$/ vfs_read/p' moved) == "$(grep ' vfs_read$' vm1.dump)" ]]
+    kvmprof symbols -d vm1 -d vm2 --guestkallsyms vm1=edited --guestkallsyms vm2=edited \
+        --format json >files.json
+    check files.json '[.vms | sort_by(.name)[] | [.source, .problem != null]]
+        == [["edited", false], ["guest memory", true]]'
+}
+
 test_memory_in_numa_nodes_is_mapped_from_kvms_slots() {
     [[ $HOSTTYPE == x86_64 && $(uname -r) == 6.12.* ]] || skip "once is enough"
     # Under an unknown name, and with the kernel in the node that is made second, no guess helps.
