@@ -46,23 +46,18 @@ void kp_announcer_set(KpAnnouncer *announcer, const KpSymtab *symtab, uint64_t o
     }
 }
 
-bool kp_announcer_lookup(const KpAnnouncer *announcer, uint64_t address, KpSymbol *symbol)
-{
-    return announcer->symtab && kp_symtab_lookup(announcer->symtab, address, symbol) &&
-           announcer->which != (symbol->module ? KP_ANNOUNCE_KERNEL : KP_ANNOUNCE_MODULES);
-}
-
 bool kp_announce(KpAnnouncer *announcer, uint64_t address)
 {
     uint32_t function =
         announcer->symtab ? kp_symtab_locate(announcer->symtab, address) : KP_NO_FUNCTION;
-    KpSymbol symbol;
 
     if (function == KP_NO_FUNCTION)
         return false;
     if (was_sent(announcer, function))
         return true;
-    if (!kp_announcer_lookup(announcer, address, &symbol))
+
+    KpSymbol symbol = kp_symtab_function(announcer->symtab, function);
+    if (announcer->which == (symbol.module ? KP_ANNOUNCE_KERNEL : KP_ANNOUNCE_MODULES))
         return false;
     mark_sent(announcer, function);
     if (!symbol.module)

@@ -23,8 +23,6 @@ typedef struct {
 void kp_announcer_set(KpAnnouncer *announcer, const KpSymtab *symtab, uint64_t offset);
 /* False if no function covers the address. */
 bool kp_announce(KpAnnouncer *announcer, uint64_t address);
-/* The same without sending. */
-bool kp_announcer_lookup(const KpAnnouncer *announcer, uint64_t address, KpSymbol *symbol);
 /* Appends a KpSymbol for each function that was sent. */
 void kp_announcer_list_sent(const KpAnnouncer *announcer, GArray *symbols);
 

@@ -358,18 +358,6 @@ void kp_guest_namer_settle(KpGuestNamer *namer, const KpGuestKernel *kernel, boo
         retry_pending(namer);
 }
 
-KpName kp_guest_namer_lookup(KpGuestNamer *namer, uint64_t address)
-{
-    KpSymbol symbol;
-
-    for (int i = 0; i < N_TABLES; i++)
-        if (kp_announcer_lookup(&namer->boot.tables[i], address, &symbol))
-            return (KpName){kp_intern(symbol.name),
-                            kp_intern(symbol.module ? symbol.module : KP_KERNEL_MODULE),
-                            symbol.address};
-    return (KpName){0};
-}
-
 void kp_guest_namer_free(KpGuestNamer *namer)
 {
     clear_boot(&namer->boot);

@@ -22,5 +22,4 @@ void kp_guest_namer_add(KpGuestNamer *namer, uint16_t boot, uint64_t address);
 /* 4. Sends the names that have become known, or says why there are none. */
 void kp_guest_namer_settle(KpGuestNamer *namer, const KpGuestKernel *kernel, bool last);
 
-KpName kp_guest_namer_lookup(KpGuestNamer *namer, uint64_t address);
 void kp_guest_namer_free(KpGuestNamer *namer);

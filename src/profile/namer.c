@@ -22,7 +22,8 @@ struct KpNamer {
     KpHostNamer *host;
     GArray *held;
     GArray *held_callers; /* Each held sample's kernel callers, then its user callers. */
-    GArray *gone;         /* VMs to forget after the next flush. */
+    GPtrArray *held_exits;
+    GArray *gone; /* VMs to forget after the next flush. */
 };
 
 static const KpVmRecord *vm_of(const KpNamer *namer, const KpSample *sample)
@@ -66,7 +67,36 @@ static void add_guest_addresses(KpNamer *namer, KpSample *sample)
         kp_guest_namer_add(guest, sample->boot, exit_address);
 }
 
-static void release_samples(KpNamer *namer, bool last)
+static void add_exit_callers(KpNamer *namer, uint64_t start_ns, KpVmExits *exits)
+{
+    KpGuestNamer *guest = guest_of(namer, kp_roster_vm(namer->roster, exits->vm));
+    uint16_t boot = NO_BOOT;
+
+    if (guest) {
+        boot = kp_guest_namer_boot(guest, start_ns);
+        for (size_t i = 0; i < exits->n_sites; i++)
+            if (exits->sites[i]->kind == KP_EXIT_SITE_KIND__CALLER && exits->sites[i]->address)
+                kp_guest_namer_add(guest, boot, exits->sites[i]->address);
+        for (size_t i = 0; i < exits->n_slow; i++)
+            if (exits->slow[i]->caller)
+                kp_guest_namer_add(guest, boot, exits->slow[i]->caller);
+    }
+    exits->boot = boot;
+}
+
+static void release_exits(KpNamer *namer)
+{
+    for (unsigned i = 0; i < namer->held_exits->len; i++) {
+        KpExitsRecord *record = namer->held_exits->pdata[i];
+
+        for (size_t j = 0; j < record->n_vms; j++)
+            add_exit_callers(namer, record->start_ns, record->vms[j]);
+        KP_SINK_SEND(namer->next, EXITS, exits, record);
+    }
+    g_ptr_array_set_size(namer->held_exits, 0);
+}
+
+static void release(KpNamer *namer, bool last)
 {
     const uint64_t *callers = (const uint64_t *)namer->held_callers->data;
     GHashTableIter guests;
@@ -84,6 +114,7 @@ static void release_samples(KpNamer *namer, bool last)
         callers = sample->user_callers + sample->n_user_callers;
         add_guest_addresses(namer, sample);
     }
+    release_exits(namer);
     g_hash_table_iter_init(&guests, namer->guests);
     while (g_hash_table_iter_next(&guests, &vm, &guest))
         kp_guest_namer_settle(guest, kernel_of(namer, GPOINTER_TO_UINT(vm)), last);
@@ -122,36 +153,8 @@ static void take_samples(KpSink *sink, const KpSample *samples, size_t n_samples
         g_array_append_vals(namer->held_callers, sample->kernel_callers, sample->n_kernel_callers);
         g_array_append_vals(namer->held_callers, sample->user_callers, sample->n_user_callers);
         if (namer->held->len >= MAX_HELD_SAMPLES || namer->held_callers->len >= MAX_HELD_CALLERS)
-            release_samples(namer, false);
+            release(namer, false);
     }
-}
-
-static void add_exit_callers(KpNamer *namer, uint64_t start_ns, KpVmExits *exits)
-{
-    KpGuestNamer *guest = guest_of(namer, kp_roster_vm(namer->roster, exits->vm));
-    uint16_t boot = NO_BOOT;
-
-    if (guest) {
-        kp_guest_namer_check(guest, kernel_of(namer, exits->vm));
-        boot = kp_guest_namer_boot(guest, start_ns);
-        for (size_t i = 0; i < exits->n_sites; i++)
-            if (exits->sites[i]->kind == KP_EXIT_SITE_KIND__CALLER && exits->sites[i]->address)
-                kp_guest_namer_add(guest, boot, exits->sites[i]->address);
-        for (size_t i = 0; i < exits->n_slow; i++)
-            if (exits->slow[i]->caller)
-                kp_guest_namer_add(guest, boot, exits->slow[i]->caller);
-    }
-    exits->boot = boot;
-}
-
-static void pass_exits(KpNamer *namer, const KpExitsRecord *record)
-{
-    KpExitsRecord *copy = kp_message_copy(record);
-
-    for (size_t i = 0; i < copy->n_vms; i++)
-        add_exit_callers(namer, copy->start_ns, copy->vms[i]);
-    KP_SINK_SEND(namer->next, EXITS, exits, copy);
-    kp_message_free(copy);
 }
 
 static void take_record(KpSink *sink, const KpRecord *record)
@@ -170,7 +173,7 @@ static void take_record(KpSink *sink, const KpRecord *record)
     if (record->kind_case == KP_RECORD__KIND_VM && g_str_equal(record->vm->state, "gone"))
         g_array_append_val(namer->gone, record->vm->vm);
     if (record->kind_case == KP_RECORD__KIND_EXITS)
-        pass_exits(namer, record->exits);
+        g_ptr_array_add(namer->held_exits, kp_message_copy(record->exits));
     else
         kp_sink_record(namer->next, record);
 }
@@ -190,6 +193,7 @@ KpNamer *kp_namer_new(const KpVms *vms, KpGuestKernels *guests, const KpSymbolFi
     namer->host = kp_host_namer_new(next, files ? files->debug_dirs : NULL);
     namer->held = g_array_new(false, false, sizeof(KpSample));
     namer->held_callers = g_array_sized_new(false, false, sizeof(uint64_t), KP_MAX_CALLERS);
+    namer->held_exits = g_ptr_array_new_with_free_func(kp_message_free);
     namer->gone = g_array_new(false, false, sizeof(uint32_t));
     namer->files = kp_guest_files_new(files, error);
     for (unsigned i = 0; list && i < list->len; i++)
@@ -221,26 +225,9 @@ void kp_namer_flush(KpNamer *namer, bool last)
 {
     if (last && namer->kernels)
         kp_guest_kernels_wait(namer->kernels, LAST_WAIT_NS);
-    release_samples(namer, last);
+    release(namer, last);
     kp_host_namer_flush(namer->host, last ? kp_now_ns() + LAST_WAIT_NS : 0);
     forget_gone_vms(namer);
-}
-
-KpName kp_namer_name_guest(KpNamer *namer, uint32_t vm, uint64_t address)
-{
-    KpGuestNamer *guest = guest_of(namer, kp_roster_vm(namer->roster, vm));
-
-    if (!guest || kp_guest_mode(address, false) != KP_MODE_GUEST_KERNEL)
-        return (KpName){0};
-
-    KpName name = kp_guest_namer_lookup(guest, address);
-    if (name.symbol)
-        return name;
-    /* In a run without samples, these addresses are all that files can be tried on. */
-    kp_guest_namer_add(guest, kp_guest_namer_boot(guest, kp_now_ns()), address);
-    kp_guest_namer_check(guest, kernel_of(namer, vm));
-    kp_guest_namer_settle(guest, kernel_of(namer, vm), false);
-    return kp_guest_namer_lookup(guest, address);
 }
 
 void kp_namer_free(KpNamer *namer)
@@ -254,6 +241,7 @@ void kp_namer_free(KpNamer *namer)
     g_array_unref(namer->exit_addresses);
     g_array_unref(namer->held);
     g_array_unref(namer->held_callers);
+    g_ptr_array_unref(namer->held_exits);
     g_array_unref(namer->gone);
     g_free(namer);
 }

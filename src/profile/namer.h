@@ -17,11 +17,9 @@ KpNamer *kp_namer_new(const KpVms *vms, KpGuestKernels *guests, const KpSymbolFi
 KpSink *kp_namer_sink(KpNamer *namer);
 /*
  * Sends the names that have become known. The last flush waits briefly for those on their way.
- * Call it after each kp_guest_kernels_refresh(): guest samples are kept back until then, so that
- * those from around a reboot get neither boot's names.
+ * Call it after each kp_guest_kernels_refresh(): samples and exits are kept back until then, so
+ * that those from around a reboot get neither boot's names.
  */
 void kp_namer_flush(KpNamer *namer, bool last);
-/* The name of an address in the kernel that a VM runs now, as far as it is known already. */
-KpName kp_namer_name_guest(KpNamer *namer, uint32_t vm, uint64_t address);
 void kp_namer_free(KpNamer *namer);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpNamer, kp_namer_free)

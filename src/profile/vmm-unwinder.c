@@ -54,11 +54,6 @@ static void follow_vms(KpVmmUnwinder *unwinder, uint64_t deadline_ns)
         kp_vmm_code_forget(unwinder->code, GPOINTER_TO_UINT(index));
 }
 
-static void before_samples(void *data)
-{
-    follow_vms(data, 0);
-}
-
 /* From the order of KP_USER_REGISTER_MASK to DWARF's. */
 static KpCfiFrame first_frame(const uint64_t *registers)
 {
@@ -94,6 +89,7 @@ static void complete(void *data, KpSample *sample, const KpSampleExtras *extras)
     if (!extras->user_registers ||
         (sample->mode != KP_MODE_HOST_KERNEL && sample->mode != KP_MODE_HOST_USER))
         return;
+    follow_vms(unwinder, 0);
 
     KpCfiFrame frame = first_frame(extras->user_registers);
     KpCfiStack stack = {frame.registers[KP_CFI_SP], extras->user_stack, extras->user_stack_bytes};
@@ -131,8 +127,7 @@ KpVmmUnwinder *kp_vmm_unwinder_new(const KpVms *vms)
 
 KpSampleHooks kp_vmm_unwinder_hooks(KpVmmUnwinder *unwinder)
 {
-    return (KpSampleHooks){
-        .before_samples = before_samples, .complete = complete, .data = unwinder};
+    return (KpSampleHooks){.complete = complete, .data = unwinder};
 }
 
 void kp_vmm_unwinder_free(KpVmmUnwinder *unwinder)
