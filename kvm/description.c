@@ -150,7 +150,7 @@ KpDescription *kp_description_from_xml(const char *text, size_t size_bytes)
     xmlNode *root = xmlDocGetRootElement(document);
     xmlNode *status = is_element(root, "domstatus") ? root : NULL;
     xmlNode *domain = status ? child(status, "domain") : root;
-    if (!is_element(domain, "domain") || !*child_text(domain, "name"))
+    if (!domain || !is_element(domain, "domain") || !*child_text(domain, "name"))
         return NULL;
 
     KpVmRecord record = KP_VM_RECORD__INIT;

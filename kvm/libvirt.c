@@ -239,9 +239,9 @@ static void explain_failure(const KpLibvirt *libvirt, GError **error)
             "libvirt refuses a read-only connection: %s\nRun as root, or join the group libvirt.",
             cause);
     else
-        kp_fail(error, KP_ERROR_NOT_FOUND,
-                "libvirtd is not running: %s\nStart it: systemctl start libvirtd (or virtqemud).",
-                cause);
+        kp_fail(error, KP_ERROR_NOT_FOUND, "libvirtd is not running: %s\nStart it: %s", cause,
+                strstr(libvirt->uri, "/session") ? "virsh -c qemu:///session list"
+                                                 : "systemctl start libvirtd (or virtqemud).");
 }
 
 /* Takes the error, which is NULL after a good answer. False once the thread should end. */

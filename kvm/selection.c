@@ -145,7 +145,7 @@ static bool fail_for_none(const KpCensus *census, bool uri_was_named, GError **e
     g_autoptr(GPtrArray) domains = ask_libvirt(census, uri_was_named, error);
 
     if (!domains) {
-        g_prefix_error(error, "no VM is running here, and ");
+        g_prefix_error(error, "no VM was found here, and ");
         return false;
     }
     for (size_t i = 0; i < domains->len; i++)

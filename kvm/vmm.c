@@ -124,7 +124,7 @@ bool kp_vmm_check_pause(KpVmm *vmm)
     uint64_t parked_ns = vmm->runs_kvm && !kp_vmm_is_domain(vmm) ? run_time_if_parked(vmm) : 0;
     KpTaskStat stat;
 
-    if (kp_task_stat(vmm->ids.tgid, vmm->ids.tgid, &stat) && g_ascii_toupper(stat.state) == 'T')
+    if (kp_task_stat(vmm->ids.tgid, vmm->ids.tgid, &stat) && stat.state == 'T')
         vmm->pause_reason = "stopped by a signal";
     else if (parked_ns && parked_ns == vmm->parked_ns)
         vmm->pause_reason = "stopped by its VMM";

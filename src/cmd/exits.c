@@ -11,6 +11,7 @@
 #include "src/profile/namer.h"
 
 #define TEXT_ROWS 12
+#define NAMES_PATIENCE_NS (2 * KP_NS_PER_S)
 #define DEFAULT_INTERVAL_NS (2 * KP_NS_PER_S)
 
 static char *view_name;
@@ -26,6 +27,7 @@ typedef struct {
     KpVms *vms;
     KpExits *exits;
     KpSink *sink;
+    bool has_measured;
     uint64_t ticks_per_result; /* 0 for one result at the end. */
     KpGuestKernels *guests;
     KpNamer *namer;
@@ -109,7 +111,17 @@ static void show(Run *run)
     run->n_shown++;
 }
 
-static bool tick(void *data, bool last, G_GNUC_UNUSED GError **error)
+static void warn_of_emulated(Run *run)
+{
+    const GPtrArray *vms = kp_vms_list(run->vms);
+
+    for (size_t i = 0; i < vms->len; i++)
+        if (!((const KpVm *)vms->pdata[i])->uses_kvm)
+            warn_once(run, &((const KpVm *)vms->pdata[i])->record,
+                      "it runs without KVM, so it has no exits\nStart it with KVM.");
+}
+
+static bool tick(void *data, bool last, GError **error)
 {
     Run *run = data;
 
@@ -120,8 +132,15 @@ static bool tick(void *data, bool last, G_GNUC_UNUSED GError **error)
         kp_guest_kernels_refresh(run->guests);
     if (run->namer)
         kp_namer_flush(run->namer, last);
+    g_autoptr(GPtrArray) measured = kp_exits_report_vms(&run->report);
+    run->has_measured |= measured->len > 0;
+    if (last && !run->has_measured)
+        return kp_fail(error, KP_ERROR_NOT_FOUND,
+                       "no vCPU was there for long enough to be measured\n"
+                       "Try again while a VM runs.");
     if (is_due) {
         show(run);
+        warn_of_emulated(run);
         kp_exit_profile_reset(run->report.profile);
     }
     return true;
@@ -195,6 +214,8 @@ static bool run_live(Run *run, GError **error)
             return false;
         run->sink = kp_namer_sink(namer);
     }
+    if (guests)
+        kp_guest_kernels_wait(guests, NAMES_PATIENCE_NS);
     start.start_ns = kp_now_ns();
     start.start_unix_ns = g_get_real_time() * (int64_t)KP_NS_PER_US;
     KP_SINK_SEND(run->sink, RUN, run, &start);

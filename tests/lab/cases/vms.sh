@@ -70,8 +70,11 @@ test_finds_other_vmms_and_those_in_containers() {
     ./kvm -id 100 -name web -pidfile /run/qemu-server/100.pid &
     unshare --pid --fork --kill-child "${qemu[@]}" -name boxed,debug-threads=on &
     container=$!
+    mkdir -p /run/cgroup2/kubepods
+    (echo $BASHPID >/run/cgroup2/kubepods/cgroup.procs && exec ./kvm -name guest=shop_db) &
     wait_for 30 listed '[.vms[] | select(.platform != "libvirt") | [.name, .platform, .id, (.vcpus | length)]]
-        == [["boxed", "qemu", null, 1], ["job-7", "firecracker", null, 2], ["web", "proxmox", 100, 2]]
+        == [["boxed", "qemu", null, 1], ["job-7", "firecracker", null, 2], ["shop_db", "kubevirt", null, 2],
+            ["web", "proxmox", 100, 2]]
         and any(.vms[0].threads[]; .comm == "kvm-pit/1")'
     listed '[.vms[].name] == ["web"]' --domain 100
     kill -KILL $container
