@@ -88,8 +88,8 @@ static void assert_csv(KpProfileFilter filter, const char *sort, const char *wan
 Test(profile, shares_follow_periods_and_names_stay_with_their_vm)
 {
     assert_csv((KpProfileFilter){0}, NULL,
-               "vm0,vcpu_run,,host_kernel,1,0.6,600\n"
-               "vm0,\"'=chacha,\"\"x\"\"\",,guest_kernel,3,0.3,300\n"
+               "vm0,vcpu_run,kernel,host_kernel,1,0.6,600\n"
+               "vm0,\"'=chacha,\"\"x\"\"\",kernel,guest_kernel,3,0.3,300\n"
                "vm0,,,guest_user,1,0.1,100\n"
                "vm1,,,guest_kernel,1,1.0,100\n");
 }
@@ -104,7 +104,7 @@ Test(profile, filters)
     assert_csv((KpProfileFilter){.guest_only = true, .time_range = "3,6"}, "mode",
                "vm0,guest_kernel,1,0.5,100\nvm0,guest_user,1,0.5,100\n");
     assert_csv((KpProfileFilter){.event = "instructions"}, NULL,
-               "vm0,vfs_read,,guest_kernel,1,1.0,100\n");
+               "vm0,vfs_read,kernel,guest_kernel,1,1.0,100\n");
 }
 
 Test(profile, a_filter_that_fits_nothing_says_what_there_is)
