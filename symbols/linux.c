@@ -104,7 +104,8 @@ static bool find_root(KpLinux *kernel)
         return try_root(kernel, root.gpa);
 
     uint64_t first = kernel->tables.gpa & ~(KP_PAGE_BYTES - 1);
-    for (uint64_t page = first; page < first + KP_MAX_IMAGE_REACH; page += KP_PAGE_BYTES)
+    uint64_t end = MIN(first + KP_MAX_IMAGE_REACH, kp_memory_end(kernel->memory));
+    for (uint64_t page = first; page < end; page += KP_PAGE_BYTES)
         if (try_root(kernel, page))
             return true;
     return false;

@@ -12,11 +12,19 @@ uint64_t kp_memory_u64(KpGuestMemory *memory, uint64_t gpa)
     return kp_memory_read(memory, gpa, &word, sizeof(word)) ? word : 0;
 }
 
+uint64_t kp_memory_end(const KpGuestMemory *memory)
+{
+    const KpMemoryRange *last = memory->n_ranges ? &memory->ranges[memory->n_ranges - 1] : NULL;
+
+    return last ? last->start.gpa + last->size_bytes : 0;
+}
+
 bool kp_memory_find(KpGuestMemory *memory, uint64_t *gpa, uint64_t end, const void *bytes,
                     size_t size_bytes)
 {
     g_autofree uint8_t *chunk = g_malloc(FIND_BYTES + size_bytes);
 
+    end = MIN(end, kp_memory_end(memory));
     for (uint64_t at = *gpa, step = 0; at < end; at += step) {
         /* Small at first: a caller that rejects a match comes back for the next. */
         step = MIN(end - at, CLAMP(step * 2, KP_PAGE_BYTES / 2, FIND_BYTES));
@@ -35,7 +43,7 @@ void kp_word_scan_start(KpWordScan *scan, KpGuestMemory *memory, uint64_t start,
 {
     scan->memory = memory;
     scan->next = start & ~UINT64_C(7);
-    scan->end = end;
+    scan->end = MIN(end, kp_memory_end(memory));
     scan->n_used = G_N_ELEMENTS(scan->words);
 }
 

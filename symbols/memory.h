@@ -41,6 +41,9 @@ static inline bool kp_memory_read(KpGuestMemory *memory, uint64_t gpa, void *buf
 /* 0 if it cannot be read. */
 uint64_t kp_memory_u64(KpGuestMemory *memory, uint64_t gpa);
 
+/* The address after the highest RAM. */
+uint64_t kp_memory_end(const KpGuestMemory *memory);
+
 /* Finds the first copy of at most 256 bytes that starts in [*gpa, end), and moves *gpa to it. */
 bool kp_memory_find(KpGuestMemory *memory, uint64_t *gpa, uint64_t end, const void *bytes,
                     size_t size_bytes);

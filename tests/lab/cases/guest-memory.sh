@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2016,SC2317
 # hosts: amd64-6.1
 # What reading guest memory must not do, and guests that change meanwhile.
 

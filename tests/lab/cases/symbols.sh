@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2016,SC2317
 # hosts: amd64-6.1 amd64-6.12 arm64-6.1
 # Names from guest memory, against what each guest says of itself.
 
