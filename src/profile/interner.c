@@ -49,9 +49,14 @@ static inline bool holds(const KpInterner *interner, uint32_t id, const uint64_t
                          size_t n_words)
 {
     const uint64_t *kept = interner->words + interner->starts[id];
+    uint64_t difference = 0;
 
-    return interner->starts[id + 1] - interner->starts[id] == n_words &&
-           memcmp(kept, words, n_words * sizeof(*words)) == 0;
+    if (interner->starts[id + 1] - interner->starts[id] != n_words)
+        return false;
+    /* Most keys are a few words, for which a call to memcmp costs more than this. */
+    for (size_t i = 0; i < n_words; i++)
+        difference |= kept[i] ^ words[i];
+    return !difference;
 }
 
 uint32_t kp_interner_add(KpInterner *interner, const uint64_t *words, size_t n_words)

@@ -7,6 +7,7 @@
 #include "kvm/exits.h"
 #include "src/profile/guest-stacks.h"
 #include "src/profile/namer.h"
+#include "src/profile/vmm-unwinder.h"
 
 #define SLOW_EXIT_NS (10 * KP_NS_PER_MS)
 
@@ -17,6 +18,7 @@ struct KpLive {
     KpNamer *namer;
     KpGuestStacks *stacks;
     KpSampler *sampler;
+    KpVmmUnwinder *unwinder;
     KpObserver *observer;
     KpExits *exits;
     uint32_t n_explained_vms;
@@ -79,6 +81,11 @@ KpLive *kp_live_start(KpVms *vms, const KpLiveOptions *options, KpSink *sink, GE
     live->sampler = kp_sampler_new(vms, &options->sampling, error);
     if (!live->sampler)
         return NULL;
+    if (options->sampling.call_graph == KP_CALL_GRAPH_DWARF) {
+        live->unwinder = kp_vmm_unwinder_new(vms);
+        KpSampleHooks hooks = kp_vmm_unwinder_hooks(live->unwinder);
+        kp_sampler_add_hooks(live->sampler, &hooks);
+    }
     if (!options->no_guest_memory && !options->sampling.host_only)
         live->guests = kp_guest_kernels_new(vms, read_purposes(options));
     live->namer = kp_namer_new(vms, live->guests, &options->symbol_files, sink, error);
@@ -146,6 +153,7 @@ void kp_live_free(KpLive *live)
 {
     kp_vms_set_sink(live->vms, NULL);
     g_clear_pointer(&live->sampler, kp_sampler_free);
+    g_clear_pointer(&live->unwinder, kp_vmm_unwinder_free);
     g_clear_pointer(&live->stacks, kp_guest_stacks_free);
     g_clear_pointer(&live->observer, kp_observer_free);
     g_clear_pointer(&live->exits, kp_exits_free);

@@ -19,6 +19,7 @@ struct KpNamedStorage {
 typedef struct {
     uint32_t trunk; /* UNWANTED if the filter rules it out. */
     KpSpace space;
+    uint64_t address_base;
     const char *guest_file;
 } Branch;
 
@@ -110,7 +111,7 @@ static uint32_t name_trunk(Naming *naming, uint32_t vm, const uint64_t *key, siz
     for (size_t i = n_words - KP_ORIGIN_WORDS; i-- > 0;)
         trunk[length++] = code_frame(naming, i < origin.n_kernel_callers ? kernel : user,
                                      kp_caller_site(key[KP_ORIGIN_WORDS + i]), NULL);
-    origin.n_kernel_callers = origin.boot = 0;
+    origin.address_high = origin.boot = origin.n_kernel_callers = 0;
     memcpy(trunk, origin.words, sizeof(origin));
     return kp_interner_add(&naming->trunks, trunk, length);
 }
@@ -137,6 +138,7 @@ static void find_branches(Naming *naming)
         naming->branches[id] = (Branch){
             .trunk = wanted ? 0 : UNWANTED,
             .space = space_of(thread->vm, origin.boot, origin.mode),
+            .address_base = (uint64_t)origin.address_high << 32,
             .guest_file = context ? kp_named_intern(naming->named, context->guest_file) : NULL,
         };
     }
@@ -177,11 +179,12 @@ static void weigh_evidence(Naming *naming)
     KpTallyCursor cursor = {0};
     for (const KpTallyEntry *entry; room && (entry = kp_tally_next(&profile->tally, &cursor));) {
         GArray *addresses = by_origin[entry->group];
+        uint64_t address = naming->branches[entry->group].address_base | entry->key;
         uint32_t n_seen = seen.count;
 
-        if (addresses && addresses->len < MAX_EVIDENCE && entry->key &&
-            kp_interner_add(&seen, (uint64_t[]){(uintptr_t)addresses, entry->key}, 2) == n_seen) {
-            g_array_append_val(addresses, entry->key);
+        if (addresses && addresses->len < MAX_EVIDENCE && address &&
+            kp_interner_add(&seen, (uint64_t[]){(uintptr_t)addresses, address}, 2) == n_seen) {
+            g_array_append_val(addresses, address);
             room--;
         }
     }
@@ -199,6 +202,8 @@ static void sum_by_name(Naming *naming)
 {
     KpProfile *profile = naming->profile;
     KpTallyCursor cursor = {0};
+    KpTallyEntry stacks[256];
+    size_t n_stacks = 0;
 
     for (uint32_t id = 0; id < profile->origins.count; id++) {
         Branch *branch = &naming->branches[id];
@@ -213,10 +218,15 @@ static void sum_by_name(Naming *naming)
 
         if (branch->trunk == UNWANTED)
             continue;
-        KpTallyEntry stack = {code_frame(naming, branch->space, entry->key, branch->guest_file),
-                              branch->trunk, entry->samples, entry->weight};
-        kp_tally_add(&naming->stacks, &stack, 1);
+        uint32_t leaf = code_frame(naming, branch->space, branch->address_base | entry->key,
+                                   branch->guest_file);
+        stacks[n_stacks++] = (KpTallyEntry){leaf, branch->trunk, entry->samples, entry->weight};
+        if (n_stacks == G_N_ELEMENTS(stacks)) {
+            kp_tally_add(&naming->stacks, stacks, n_stacks);
+            n_stacks = 0;
+        }
     }
+    kp_tally_add(&naming->stacks, stacks, n_stacks);
 }
 
 static KpStack make_stack(const Naming *naming, const KpTallyEntry *entry, const KpFrame **frames)
@@ -319,8 +329,7 @@ static void list_vms(Naming *naming)
         vm->record = kp_roster_vm(profile->roster, i);
         if (!vm->record || !kp_profile_wants_vm(profile, vm->record))
             continue;
-        const char *problem =
-            vm->samples[KP_MODE_GUEST_KERNEL] ? kp_names_problem(profile->names, i) : NULL;
+        const char *problem = kp_names_problem(profile->names, i);
         vm->notes = notes_about(profile, i);
         if (problem && !g_ptr_array_find_with_equal_func(vm->notes, problem, g_str_equal, NULL))
             g_ptr_array_add(vm->notes, g_strdup(problem));

@@ -80,8 +80,10 @@ static void on_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
         if (sample->event != profile->event)
             continue;
 
-        KpOrigin origin = {{counted_as[sample->thread] - 1, sample->context, sample->boot,
-                            sample->mode, sample->stack_complete}};
+        /* Nothing names the inside of a guest's process, which would only fill the table. */
+        uint64_t address = sample->mode == KP_MODE_GUEST_USER ? 0 : sample->address;
+        KpOrigin origin = {{counted_as[sample->thread] - 1, sample->context, sample->stack_complete,
+                            address >> 32, sample->boot, sample->mode}};
         uint32_t id = last_id;
         if (profile->detail & KP_DETAIL_STACKS &&
             (sample->n_kernel_callers | sample->n_user_callers))
@@ -90,9 +92,7 @@ static void on_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
             id = last_id =
                 kp_interner_add(&profile->origins, (last = origin).words, KP_ORIGIN_WORDS);
 
-        /* Nothing names the inside of a guest's process, which would only fill the table. */
-        uint64_t address = sample->mode == KP_MODE_GUEST_USER ? 0 : sample->address;
-        entries[n_entries++] = (KpTallyEntry){address, id, 1, sample->period};
+        entries[n_entries++] = (KpTallyEntry){(uint32_t)address, id, 1, sample->period};
         if (n_entries == G_N_ELEMENTS(entries)) {
             kp_tally_add(&profile->tally, entries, n_entries);
             n_entries = 0;

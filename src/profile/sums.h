@@ -5,16 +5,18 @@
 #include "src/profile/profile.h"
 #include "src/profile/tally.h"
 
-/* All of a sample but its address. As a key, it is followed by the kernel's and the user callers.
+/* All of a sample but its address's lower half. As a key, it is followed by the kernel's and the
+ * user callers.
  */
 typedef union {
     struct {
         uint32_t thread;
-        uint32_t context;
+        uint32_t context : 31;
+        uint32_t complete : 1;
+        uint32_t address_high;
         uint16_t boot;
         uint8_t mode;
-        uint8_t complete;
-        uint32_t n_kernel_callers;
+        uint8_t n_kernel_callers;
     };
     uint64_t words[2];
 } KpOrigin;

@@ -5,73 +5,119 @@
 #define N_SHARDS G_N_ELEMENTS(((KpTally *)NULL)->shards)
 #define AT_ONCE 32
 
-static inline uint64_t hash_of(const KpTallyEntry *entry)
+#define WEIGHT_BITS 44
+#define WEIGHT_MASK ((UINT64_C(1) << WEIGHT_BITS) - 1)
+/* In place of the samples; the weight is then an index in `large`. */
+#define IS_LARGE (UINT64_MAX >> WEIGHT_BITS)
+
+typedef struct KpTallySlot {
+    uint64_t id;   /* The group and the key. */
+    uint64_t sums; /* The samples and the weight; 0 in a free slot. */
+} Slot;
+
+static inline uint64_t id_of(const KpTallyEntry *entry)
 {
-    return kp_hash_mix(kp_hash_mix(entry->key, entry->group), 0);
+    return (uint64_t)entry->group << 32 | entry->key;
 }
 
-static inline uint32_t home_of(const KpTallyShard *shard, uint64_t hash)
+static inline KpTallyShard *shard_of(KpTally *tally, uint32_t key)
 {
-    return (hash >> 32) * shard->capacity >> 32;
+    return &tally->shards[(uint64_t)((key >> 8) * UINT32_C(0x9e3779b1)) * N_SHARDS >> 32];
 }
 
-static inline KpTallyEntry *find_slot(const KpTallyShard *shard, const KpTallyEntry *entry,
-                                      uint64_t hash)
+static inline uint32_t hash_of(uint64_t id)
 {
-    for (uint32_t at = home_of(shard, hash);; at = at + 1 < shard->capacity ? at + 1 : 0) {
-        KpTallyEntry *slot = &shard->entries[at];
+    return kp_hash_mix(id, 0) * UINT64_C(0x9e3779b97f4a7c15) >> 32;
+}
 
-        if ((slot->key == entry->key && slot->group == entry->group) || !slot->samples)
-            return slot;
-    }
+static inline uint32_t home_of(const KpTallyShard *shard, uint32_t hash)
+{
+    return (uint64_t)hash * shard->capacity >> 32;
+}
+
+static inline Slot *find_slot(const KpTallyShard *shard, uint64_t id, uint32_t hash)
+{
+    uint32_t at = home_of(shard, hash);
+
+    while (shard->slots[at].id != id && shard->slots[at].sums)
+        at = at + 1 < shard->capacity ? at + 1 : 0;
+    return &shard->slots[at];
 }
 
 /* Shards start at different sizes, so that they do not all double at the same time. */
 static void grow(KpTallyShard *shard, size_t index)
 {
     KpTallyShard grown = {
-        .capacity = shard->capacity ? 2 * shard->capacity : N_SHARDS / 4 + index / 4,
+        .capacity = shard->capacity ? 2 * shard->capacity : (N_SHARDS + index) / 4,
         .count = shard->count,
     };
 
-    grown.entries = g_new(KpTallyEntry, grown.capacity);
-    memset(grown.entries, 0, grown.capacity * sizeof(KpTallyEntry));
-    for (uint32_t i = 0; i < shard->capacity; i++)
-        if (shard->entries[i].samples)
-            *find_slot(&grown, &shard->entries[i], hash_of(&shard->entries[i])) = shard->entries[i];
-    g_free(shard->entries);
+    grown.slots = g_new(Slot, grown.capacity);
+    memset(grown.slots, 0, grown.capacity * sizeof(Slot));
+    for (uint32_t i = 0; i < shard->capacity; i++) {
+        Slot slot = shard->slots[i];
+
+        if (slot.sums)
+            *find_slot(&grown, slot.id, hash_of(slot.id)) = slot;
+    }
+    g_free(shard->slots);
     *shard = grown;
 }
 
-static inline void add(KpTally *tally, const KpTallyEntry *entry, uint64_t hash)
+static KpTallyEntry entry_of(const KpTally *tally, const Slot *slot)
 {
-    KpTallyShard *shard = &tally->shards[hash % N_SHARDS];
+    if (slot->sums >> WEIGHT_BITS == IS_LARGE)
+        return g_array_index(tally->large, KpTallyEntry, slot->sums & WEIGHT_MASK);
+    return (KpTallyEntry){(uint32_t)slot->id, slot->id >> 32, slot->sums >> WEIGHT_BITS,
+                          slot->sums & WEIGHT_MASK};
+}
 
-    if (G_UNLIKELY(shard->count >= shard->capacity - shard->capacity / 5))
-        grow(shard, hash % N_SHARDS);
+static void add_large(KpTally *tally, Slot *slot, const KpTallyEntry *entry)
+{
+    if (!tally->large)
+        tally->large = g_array_new(FALSE, FALSE, sizeof(KpTallyEntry));
+    if (slot->sums >> WEIGHT_BITS != IS_LARGE) {
+        KpTallyEntry so_far = entry_of(tally, slot);
 
-    KpTallyEntry *slot = find_slot(shard, entry, hash);
-    shard->count += !slot->samples;
-    *slot = (KpTallyEntry){entry->key, entry->group,
-                           (uint32_t)MIN((uint64_t)slot->samples + entry->samples, UINT32_MAX),
-                           slot->weight + entry->weight};
+        slot->sums = IS_LARGE << WEIGHT_BITS | tally->large->len;
+        g_array_append_val(tally->large, so_far);
+    }
+    KpTallyEntry *sums = &g_array_index(tally->large, KpTallyEntry, slot->sums & WEIGHT_MASK);
+    sums->samples += entry->samples;
+    sums->weight += entry->weight;
+}
+
+static inline void add(KpTally *tally, const KpTallyEntry *entry, uint32_t hash)
+{
+    KpTallyShard *shard = shard_of(tally, entry->key);
+
+    if (G_UNLIKELY(shard->count >= shard->capacity - shard->capacity / 4))
+        grow(shard, shard - tally->shards);
+
+    Slot *slot = find_slot(shard, id_of(entry), hash);
+    shard->count += !slot->sums;
+    slot->id = id_of(entry);
+    if (G_LIKELY(entry->samples < IS_LARGE - (slot->sums >> WEIGHT_BITS) &&
+                 entry->weight <= WEIGHT_MASK - (slot->sums & WEIGHT_MASK)))
+        slot->sums += entry->samples << WEIGHT_BITS | entry->weight;
+    else
+        add_large(tally, slot, entry);
 }
 
 void kp_tally_add(KpTally *tally, const KpTallyEntry *entries, size_t n_entries)
 {
-    uint64_t hashes[AT_ONCE];
+    uint32_t hashes[AT_ONCE];
 
-    for (size_t first = 0; first < n_entries; first += AT_ONCE) {
-        size_t count = MIN(AT_ONCE, n_entries - first);
+    for (size_t i = 0; i < n_entries + AT_ONCE; i++) {
+        if (i >= AT_ONCE)
+            add(tally, &entries[i - AT_ONCE], hashes[i % AT_ONCE]);
+        if (i >= n_entries)
+            continue;
 
-        for (size_t i = 0; i < count; i++) {
-            hashes[i] = hash_of(&entries[first + i]);
-            const KpTallyShard *shard = &tally->shards[hashes[i] % N_SHARDS];
-            if (shard->entries)
-                __builtin_prefetch(&shard->entries[home_of(shard, hashes[i])], 1);
-        }
-        for (size_t i = 0; i < count; i++)
-            add(tally, &entries[first + i], hashes[i]);
+        const KpTallyShard *shard = shard_of(tally, entries[i].key);
+        hashes[i % AT_ONCE] = hash_of(id_of(&entries[i]));
+        if (shard->slots)
+            __builtin_prefetch(&shard->slots[home_of(shard, hashes[i % AT_ONCE])], 1);
     }
 }
 
@@ -80,9 +126,14 @@ const KpTallyEntry *kp_tally_next(const KpTally *tally, KpTallyCursor *cursor)
     for (; cursor->shard < N_SHARDS; cursor->shard++, cursor->slot = 0) {
         const KpTallyShard *shard = &tally->shards[cursor->shard];
 
-        while (cursor->slot < shard->capacity)
-            if (shard->entries[cursor->slot++].samples)
-                return &shard->entries[cursor->slot - 1];
+        while (cursor->slot < shard->capacity) {
+            const Slot *slot = &shard->slots[cursor->slot++];
+
+            if (slot->sums) {
+                cursor->entry = entry_of(tally, slot);
+                return &cursor->entry;
+            }
+        }
     }
     return NULL;
 }
@@ -90,6 +141,7 @@ const KpTallyEntry *kp_tally_next(const KpTally *tally, KpTallyCursor *cursor)
 void kp_tally_clear(KpTally *tally)
 {
     for (size_t i = 0; i < N_SHARDS; i++)
-        g_free(tally->shards[i].entries);
+        g_free(tally->shards[i].slots);
+    g_clear_pointer(&tally->large, g_array_unref);
     *tally = (KpTally){0};
 }

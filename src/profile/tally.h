@@ -6,31 +6,37 @@
 #include <stdint.h>
 
 typedef struct {
-    uint64_t key;
+    uint32_t key;
     uint32_t group;
-    uint32_t samples; /* 0 only in a free slot. */
+    uint64_t samples; /* Never 0. */
     uint64_t weight;
 } KpTallyEntry;
 
 typedef struct {
-    KpTallyEntry *entries;
+    struct KpTallySlot *slots;
     uint32_t capacity;
     uint32_t count;
 } KpTallyShard;
 
-/* All zeros is an empty one. Shards grow one at a time, so it never needs twice its memory. */
+/*
+ * All zeros is an empty one. An entry takes 16 bytes, and shards grow one at a time, so a million
+ * addresses fit in 25 MB. Keys that are close share a shard, which keeps their names in the cache.
+ */
 typedef struct {
     KpTallyShard shards[64];
+    GArray *large; /* KpTallyEntry: the sums that outgrew their slots. */
 } KpTally;
 
 /* Many at a time, so that their cache misses overlap. */
 void kp_tally_add(KpTally *tally, const KpTallyEntry *entries, size_t n_entries);
 
-/* Start with a cursor of zeros. NULL after the last entry. */
+/* Start with zeros. */
 typedef struct {
     uint32_t shard;
     uint32_t slot;
+    KpTallyEntry entry;
 } KpTallyCursor;
+/* It lasts until the next call. NULL after the last entry. */
 const KpTallyEntry *kp_tally_next(const KpTally *tally, KpTallyCursor *cursor);
 
 void kp_tally_clear(KpTally *tally);

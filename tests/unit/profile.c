@@ -150,7 +150,8 @@ Test(tally, agrees_with_a_plain_array)
 
     for (size_t i = 0; i < N_ENTRIES; i++) {
         entries[i] = (KpTallyEntry){g_rand_int_range(random, 0, N_KEYS),
-                                    g_rand_int_range(random, 0, N_GROUPS), 1, g_rand_int(random)};
+                                    g_rand_int_range(random, 0, N_GROUPS), 1,
+                                    (uint64_t)g_rand_int(random) << i % 16};
         want[entries[i].key * N_GROUPS + entries[i].group] += entries[i].weight;
     }
     kp_tally_add(&tally, entries, N_ENTRIES);
