@@ -165,11 +165,6 @@ __noinline __u64 copy_stack(__u32 vm, __u64 start, __u64 end, __u64 used_bytes)
     return size_bytes;
 }
 
-static __always_inline __u64 page_end(__u64 address)
-{
-    return (address + PAGE_BYTES - 1) & -PAGE_BYTES;
-}
-
 static __always_inline bool is_on_stack(__u64 address, __u64 top)
 {
     return top && top - address - 1 < KP_GUEST_STACK_BYTES;
@@ -207,6 +202,11 @@ static __always_inline void copy_windows(const Cpu *cpu, KpSnapshot *snapshot, _
 }
 
 #ifdef __TARGET_ARCH_x86
+
+static __always_inline __u64 page_end(__u64 address)
+{
+    return (address + PAGE_BYTES - 1) & -PAGE_BYTES;
+}
 
 static __always_inline bool is_on_irq_stack(const Cpu *cpu)
 {
