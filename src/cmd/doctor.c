@@ -1,8 +1,7 @@
 /* kvmprof doctor: what works on this host, what does not, and the fix. */
 #include <stdlib.h>
 
-#include "src/cmd/command.h"
-#include "src/output/table.h"
+#include "src/cmd/one-table.h"
 #include "src/profile/checkup.h"
 
 static const KpColumn columns[] = {
@@ -57,18 +56,10 @@ static bool run(const KpOptions *options, GError **error)
     if (!checks)
         return false;
 
-    KpTable table = KP_TABLE(columns, checks);
-    if (options->format == KP_FORMAT_JSON) {
-        json_object *document = kp_json_document();
-
-        json_object_object_add(document, "checks", kp_table_json(table, 0));
-        kp_json_write(document, stdout);
-    } else if (options->format == KP_FORMAT_CSV) {
-        kp_table_write_csv_heading(table, false, stdout);
-        kp_table_write_csv_rows(table, 0, NULL, stdout);
-    } else {
+    if (options->format == KP_FORMAT_TEXT)
         write_text(checks);
-    }
+    else
+        kp_write_one_table(KP_TABLE(columns, checks), "checks", options->format);
     for (guint i = 0; i < checks->len; i++)
         if (g_str_equal(g_array_index(checks, KpCheck, i).status, KP_CHECK_FAILED))
             kp_set_exit_status(EXIT_FAILURE);

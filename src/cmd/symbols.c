@@ -4,8 +4,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "src/cmd/command.h"
-#include "src/output/table.h"
+#include "src/cmd/one-table.h"
 #include "src/profile/guest-files.h"
 #include "src/profile/guest-kernels.h"
 #include "symbols/kallsyms-tables.h"
@@ -132,41 +131,21 @@ static void clear_row(void *data)
     kp_symtab_free(row->own);
 }
 
-static char *problem_text(const Row *row)
-{
-    g_autofree char *name = kp_printable(row->record.name);
-
-    return g_strdup_printf("%s: %s", name, row->problem);
-}
-
 static bool write_rows(GArray *rows, KpFormat format, GError **error)
 {
-    KpTable table = KP_TABLE(columns, rows);
     const Row *all = (const Row *)rows->data;
 
     if (dump && !all[0].source) {
-        g_autofree char *text = problem_text(&all[0]);
-        return kp_fail(error, KP_ERROR_NOT_FOUND, "%s", text);
+        g_autofree char *name = kp_printable(all[0].record.name);
+        return kp_fail(error, KP_ERROR_NOT_FOUND, "%s: %s", name, all[0].problem);
     }
-    if (dump) {
+    if (dump)
         list_symbols(&all[0], stdout);
-    } else if (format == KP_FORMAT_JSON) {
-        json_object *document = kp_json_document();
-
-        json_object_object_add(document, "vms", kp_table_json(table, 0));
-        kp_json_write(document, stdout);
-    } else if (format == KP_FORMAT_CSV) {
-        kp_table_write_csv_heading(table, false, stdout);
-        kp_table_write_csv_rows(table, 0, NULL, stdout);
-    } else {
-        kp_table_write_text(table, 0, "", stdout);
-    }
-    for (guint i = 0; i < rows->len && format == KP_FORMAT_TEXT; i++) {
-        g_autofree char *text = all[i].problem ? problem_text(&all[i]) : NULL;
-
-        if (text)
-            kp_warn(text);
-    }
+    else
+        kp_write_one_table(KP_TABLE(columns, rows), "vms", format);
+    for (guint i = 0; i < rows->len && format == KP_FORMAT_TEXT; i++)
+        if (all[i].problem)
+            kp_warn_about(all[i].record.name, all[i].problem);
     return true;
 }
 
