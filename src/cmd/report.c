@@ -1,24 +1,171 @@
 /* src/cmd/report.c: read a recording, sum it, name it, show it. */
-#include "src/output/report.h"
+#include <errno.h>
+#include <unistd.h>
+
 #include "base/error.h"
 #include "base/output-file.h"
+#include "base/text.h"
 #include "kvm/procfs.h"
 #include "src/cmd/command.h"
-#include "src/files/input.h"
+#include "src/files/reading.h"
+#include "src/output/folded.h"
+#include "src/output/html.h"
+#include "src/output/pprof.h"
+#include "src/output/report.h"
+#include "src/output/vm-tables.h"
 
 #define TEXT_ROWS 15
+#define TEXT_TREES 5
 
 static char *sort_keys;
 static char *vcpu_list;
 static char *symbol;
+static gboolean callers;
+static gboolean callees;
+static double min_percent = 0.5;
+static char *baseline_path;
+static char *baseline_time;
+static gboolean redact;
 
 static const GOptionEntry entries[] = {
     {"sort", 's', 0, G_OPTION_ARG_FILENAME, &sort_keys,
      "Rows by vm, vcpu, task, mode, module, symbol or srcline", "KEYS"},
     {"vcpu", 0, 0, G_OPTION_ARG_FILENAME, &vcpu_list, "Only these vCPUs: 0,2-3", "LIST"},
-    {"symbol", 0, 0, G_OPTION_ARG_FILENAME, &symbol, "The hot lines inside one function", "NAME"},
+    {"symbol", 0, 0, G_OPTION_ARG_FILENAME, &symbol, "One function's hot lines, callers or callees",
+     "NAME"},
+    {"callers", 0, 0, G_OPTION_ARG_NONE, &callers, "Who called the hottest functions"},
+    {"callees", 0, 0, G_OPTION_ARG_NONE, &callees, "The call tree, from the outside in"},
+    {"min-percent", 0, 0, G_OPTION_ARG_DOUBLE, &min_percent,
+     "The lightest branch of those trees (default: 0.5)", "P"},
+    {"baseline", 0, 0, G_OPTION_ARG_FILENAME, &baseline_path,
+     "What grew and shrank since this recording", "FILE"},
+    {"baseline-time", 0, 0, G_OPTION_ARG_FILENAME, &baseline_time, "As --time, for the baseline",
+     "FROM,TO"},
+    {"redact", 0, 0, G_OPTION_ARG_NONE, &redact, "Replace VM, task and host names"},
     {NULL},
 };
+
+static bool is_table(KpFormat format)
+{
+    return format <= KP_FORMAT_CSV;
+}
+
+static bool is_flat(KpFormat format)
+{
+    return is_table(format) && !callers && !callees && !baseline_path;
+}
+
+static const char *wrong_combination(const KpOptions *options)
+{
+    KpFormat format = options->format;
+    bool is_binary = format == KP_FORMAT_PPROF || format == KP_FORMAT_PERF;
+
+    if (callers && callees)
+        return "--callers and --callees are two reports\nGive one of them.";
+    if ((callers || callees) && (!is_table(format) || baseline_path))
+        return "--callers and --callees show one recording as text, JSON or CSV\n"
+               "Leave them out: every other format has whole stacks.";
+    if (baseline_path && is_binary)
+        return "this format has no place for a --baseline\n"
+               "Export both recordings, and compare them with pprof -diff_base or perf diff.";
+    if (baseline_time && !baseline_path)
+        return "--baseline-time needs a baseline\nName one with --baseline; it may be the input.";
+    if (sort_keys && !is_flat(format))
+        return "--sort is for the flat report\nLeave it out.";
+    if (symbol && (!is_table(format) || baseline_path))
+        return "--symbol is for the flat report, --callers and --callees\nLeave it out.";
+    if (!(min_percent >= 0 && min_percent <= 100))
+        return "--min-percent is not a percentage\nGive a number from 0 to 100.";
+    if (!is_table(format) && format != KP_FORMAT_FOLDED && isatty(STDOUT_FILENO) &&
+        g_str_equal(options->output_path ?: "-", "-"))
+        return "this format is not for a terminal\nName a file with -o.";
+    return NULL;
+}
+
+static KpDetail detail_for(KpFormat format, KpSortKeys keys)
+{
+    if (is_flat(format))
+        return kp_sort_keys_detail(keys);
+    if (format == KP_FORMAT_PERF || (baseline_path && is_table(format)))
+        return 0;
+    return KP_DETAIL_STACKS | (format == KP_FORMAT_PPROF ? KP_DETAIL_THREADS : 0);
+}
+
+static void write_flat(const KpNamedProfile *named, KpFormat format, const KpReportView *view,
+                       FILE *out)
+{
+    if (format == KP_FORMAT_JSON)
+        kp_json_write(kp_report_json(named, view), out);
+    else if (format == KP_FORMAT_CSV)
+        kp_report_write_csv(named, view, true, out);
+    else
+        kp_report_write_text(named, view, out);
+}
+
+static bool write_paths(const KpReading *input, const KpNamedProfile *baseline,
+                        const KpOptions *options, FILE *out, GError **error)
+{
+    static const KpTablesFormat formats[] = {[KP_FORMAT_TEXT] = KP_TABLES_TEXT,
+                                             [KP_FORMAT_JSON] = KP_TABLES_JSON,
+                                             [KP_FORMAT_CSV] = KP_TABLES_CSV};
+    KpFormat format = options->format;
+    g_autoptr(KpPaths) paths = kp_paths_new(input->named, baseline, format == KP_FORMAT_FOLDED);
+    KpCallQuery query = {
+        .callers = callers,
+        .symbol = symbol,
+        .min_share = min_percent / 100,
+        .max_roots = kp_options_limit(options, callers ? TEXT_TREES : TEXT_ROWS),
+    };
+
+    if (paths->compares_shares)
+        kp_warn("the recordings have different events or no times, so shares are compared\n"
+                "Record both with the same -e to see how much the load itself changed.");
+    if (format == KP_FORMAT_FOLDED)
+        kp_folded_write(paths, out);
+    else if (format == KP_FORMAT_HTML)
+        kp_html_write(paths, input->timeline, input->diagnosis, out);
+    else if (baseline)
+        kp_changes_write(paths, query.max_roots, formats[format], out);
+    else
+        return kp_calls_write(paths, &query, formats[format], out, error);
+    return true;
+}
+
+static bool write_report(const KpReading *input, const KpNamedProfile *baseline,
+                         const KpOptions *options, const KpReportView *view, FILE *out,
+                         GError **error)
+{
+    if (options->format == KP_FORMAT_PERF)
+        return kp_perf_export_write(input->export, input->named, out, input->named->notes, error);
+    if (options->format == KP_FORMAT_PPROF)
+        kp_pprof_write(input->named, out);
+    else if (is_flat(options->format))
+        write_flat(input->named, options->format, view, out);
+    else
+        return write_paths(input, baseline, options, out, error);
+    return true;
+}
+
+static bool show(const KpReading *input, const KpNamedProfile *baseline, const KpOptions *options,
+                 const KpReportView *view, GError **error)
+{
+    const char *path = options->output_path;
+    int fd = path ? kp_output_file_create(path, NULL, error) : -1;
+    FILE *out = !path ? stdout : fd >= 0 ? fdopen(fd, "w") : NULL;
+
+    if (!out)
+        return fd < 0 ? false : kp_fail_file(error, "open", path);
+    bool ok = write_report(input, baseline, options, view, out, error);
+    bool written = fflush(out) == 0 && !ferror(out);
+
+    if (path && (fclose(out) != 0 || !written) && ok && errno != EPIPE)
+        return kp_fail_file(error, "write to", path);
+    if (ok && written)
+        kp_report_warn(input->named, NULL);
+    if (ok && written && baseline)
+        kp_report_warn(baseline, NULL);
+    return ok;
+}
 
 static bool has_samples(const KpNamedProfile *named, GError **error)
 {
@@ -30,22 +177,65 @@ static bool has_samples(const KpNamedProfile *named, GError **error)
         "there are no samples to show\nLoosen the filters, or record while a VM is busy.");
 }
 
+static bool has_function(const KpNamedProfile *named, const char *name)
+{
+    for (unsigned i = 0; i < named->vms->len; i++) {
+        g_autoptr(GArray) rows = kp_rows(named, &g_array_index(named->vms, KpVmProfile, i),
+                                         &(KpRowQuery){KP_SORT_SYMBOL, name});
+
+        if (rows->len)
+            return true;
+    }
+    return false;
+}
+
+static bool has_rows(const KpNamedProfile *named, const KpRowQuery *query, GError **error)
+{
+    g_autofree char *shown = kp_printable(query->symbol ?: "");
+
+    if (query->keys & KP_SORT_TASK && !kp_roster_run(named->roster)->has_tasks)
+        return kp_fail(error, KP_ERROR_NOT_FOUND,
+                       "the guests' tasks were not recorded\nRecord with --guest-tasks.");
+    if (query->symbol && !has_function(named, query->symbol))
+        return kp_fail(error, KP_ERROR_NOT_FOUND,
+                       "no sample fell in '%s'\nGive a whole name, as kvmprof report shows it.",
+                       shown);
+    return true;
+}
+
+static bool read_and_show(KpReadingPlan plan, const KpOptions *options, const KpReportView *view,
+                          GError **error)
+{
+    g_autoptr(KpReading) input =
+        kp_reading_new(options->input_path ?: KP_DEFAULT_RECORDING, &plan, error);
+    g_autoptr(KpReading) baseline = NULL;
+
+    if (!input || !has_samples(input->named, error))
+        return false;
+    if (is_flat(options->format) && !has_rows(input->named, &view->query, error))
+        return false;
+    if (baseline_path) {
+        plan.filter.time_range = baseline_time;
+        plan.with_diagnosis = false;
+        baseline = kp_reading_new(baseline_path, &plan, error);
+        if (!baseline) {
+            g_prefix_error(error, "the baseline: ");
+            return false;
+        }
+    }
+    return show(input, baseline ? baseline->named : NULL, options, view, error);
+}
+
 static bool run(const KpOptions *options, GError **error)
 {
     const KpSampling *sampling = &options->live.sampling;
+    const char *problem = wrong_combination(options);
     KpReportView view = {.query.symbol = symbol, .limit = kp_options_limit(options, TEXT_ROWS)};
     g_autoptr(GArray) vcpus = vcpu_list ? kp_cpu_list_parse(vcpu_list) : NULL;
-    KpProfileFilter filter = {
-        .domains = options->target.domains,
-        .vcpus = vcpus,
-        .time_range = options->time_range,
-        .guest_only = sampling->guest_only,
-        .host_only = sampling->host_only,
-        .no_kernel_callers = sampling->user_callchains,
-        .no_user_callers = sampling->kernel_callchains,
-        .event = sampling->events ? sampling->events[0] : NULL,
-    };
+    g_autoptr(KpRedactor) redactor = redact ? kp_redactor_new() : NULL;
 
+    if (problem)
+        return kp_fail(error, KP_ERROR_USAGE, "%s", problem);
     if (vcpu_list && (!vcpus || !vcpus->len))
         return kp_fail(
             error, KP_ERROR_USAGE,
@@ -55,27 +245,22 @@ static bool run(const KpOptions *options, GError **error)
     if (symbol)
         view.query.keys |= KP_SORT_DEFAULT | KP_SORT_SRCLINE | KP_SORT_OFFSET;
 
-    g_autoptr(KpNames) names = kp_names_new(&options->live.symbol_files, error);
-    if (!names)
-        return false;
-    g_autoptr(KpProfile) profile =
-        kp_profile_new(&filter, kp_sort_keys_detail(view.query.keys), names);
-    if (!kp_input_read(options->input_path ? options->input_path : KP_DEFAULT_RECORDING,
-                       kp_profile_sink(profile), error))
-        return false;
-    g_autoptr(KpNamedProfile) named = kp_profile_name(profile, error);
-    if (!named || !has_samples(named, error))
-        return false;
-
-    if (options->format == KP_FORMAT_JSON)
-        kp_json_write(kp_report_json(named, &view), stdout);
-    else if (options->format == KP_FORMAT_CSV)
-        kp_report_write_csv(named, &view, true, stdout);
-    else
-        kp_report_write_text(named, &view, stdout);
-    fflush(stdout);
-    kp_report_warn(named, NULL);
-    return true;
+    KpReadingPlan plan = {
+        .filter.domains = options->target.domains,
+        .filter.vcpus = vcpus,
+        .filter.time_range = options->time_range,
+        .filter.guest_only = sampling->guest_only,
+        .filter.host_only = sampling->host_only,
+        .filter.no_kernel_callers = sampling->user_callchains,
+        .filter.no_user_callers = sampling->kernel_callchains,
+        .filter.event = sampling->events ? sampling->events[0] : NULL,
+        .detail = detail_for(options->format, view.query.keys),
+        .symbol_files = options->live.symbol_files,
+        .redactor = redactor,
+        .with_diagnosis = options->format == KP_FORMAT_HTML,
+        .with_export = options->format == KP_FORMAT_PERF,
+    };
+    return read_and_show(plan, options, &view, error);
 }
 
 const KpCommand kp_cmd_report = {
@@ -83,9 +268,13 @@ const KpCommand kp_cmd_report = {
     .summary = "Show where the time went, from a recording or a perf.data file",
     .examples = "  kvmprof report\n"
                 "  kvmprof report --domain vm1 --guest-only --sort vcpu,symbol\n"
+                "  kvmprof report --callers --symbol _raw_spin_lock\n"
+                "  kvmprof report --format html --redact -o report.html\n"
+                "  kvmprof report --baseline kvmprof.data.old\n"
                 "  kvmprof report -i perf.data.guest --guestkallsyms kallsyms --format json\n",
     .option_sets = KP_OPT_DOMAIN | KP_OPT_SIDES | KP_OPT_EVENTS | KP_OPT_CALLCHAINS |
-                   KP_OPT_SYMBOL_FILES | KP_OPT_INPUT | KP_OPT_FORMAT | KP_OPT_LIMIT,
+                   KP_OPT_SYMBOL_FILES | KP_OPT_INPUT | KP_OPT_OUTPUT | KP_OPT_FORMAT |
+                   KP_OPT_EXPORTS | KP_OPT_LIMIT,
     .entries = entries,
     .run = run,
 };

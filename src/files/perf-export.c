@@ -1,0 +1,418 @@
+#include "src/files/perf-export.h"
+
+#include <linux/perf_event.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "src/profile/paths.h"
+
+#define FEATURE_BUILD_ID 2
+#define FEATURE_ARCH 6
+#define FEATURE_EVENT_DESC 12
+#define MISC_BUILD_ID_SIZE (1 << 15)
+#define BUILD_ID_ENTRY 0
+#define BUILD_ID_BYTES 20
+/* The oldest layout that has all that is needed, since perf refuses one newer than its own. */
+#define ATTR_BYTES PERF_ATTR_SIZE_VER3
+#define MAX_NAME_BYTES 4095
+#define HOST_PID (-1)
+
+typedef struct {
+    uint64_t offset;
+    uint64_t size_bytes;
+} Section;
+
+typedef struct {
+    char magic[8];
+    uint64_t size_bytes;
+    uint64_t attr_bytes;
+    Section attrs, data, unused;
+    uint64_t features[4];
+} FileHeader;
+
+typedef struct {
+    struct perf_event_header header;
+    uint64_t address;
+    int32_t pid, tid;
+    uint64_t time_ns;
+    uint64_t period;
+    uint64_t n_chain;
+    uint64_t chain[2 * KP_MAX_CALLERS + 3];
+} Sample;
+
+/* perf knows one kernel for each guest, so it gets that of the first sample. */
+typedef struct {
+    bool sampled;
+    bool has_boot;
+    bool rebooted;
+    uint16_t boot;
+} Guest;
+
+struct KpPerfExport {
+    KpSink sink;
+    const KpProfile *profile;
+    KpRoster *roster;
+    GArray *guests;      /* Guest, by VM */
+    GPtrArray *kernels;  /* KpKernelRecord */
+    GPtrArray *mappings; /* KpMappingRecord */
+    FILE *samples;
+    uint64_t samples_bytes;
+};
+
+static const uint16_t cpumodes[KP_N_MODES] = {
+    PERF_RECORD_MISC_GUEST_KERNEL, PERF_RECORD_MISC_GUEST_USER, PERF_RECORD_MISC_KERNEL,
+    PERF_RECORD_MISC_USER, PERF_RECORD_MISC_CPUMODE_UNKNOWN};
+
+static Guest *guest_of(KpPerfExport *export, uint32_t vm)
+{
+    if (vm >= export->guests->len)
+        g_array_set_size(export->guests, vm + 1);
+    return &g_array_index(export->guests, Guest, vm);
+}
+
+static void add_to_chain(Sample *sample, uint64_t context, bool is_first, const uint64_t *callers,
+                         size_t n_callers)
+{
+    if (!is_first && !n_callers)
+        return;
+    sample->chain[sample->n_chain++] = context;
+    if (is_first)
+        sample->chain[sample->n_chain++] = sample->address;
+    for (size_t i = 0; i < n_callers; i++)
+        sample->chain[sample->n_chain++] = callers[i];
+}
+
+/* perf drops a chain with a guest context, and takes the side from the sample's cpumode. */
+static void set_chain(Sample *out, const KpSample *sample)
+{
+    bool in_user = sample->mode == KP_MODE_GUEST_USER || sample->mode == KP_MODE_HOST_USER;
+
+    if (!in_user)
+        add_to_chain(out, PERF_CONTEXT_KERNEL, true, sample->kernel_callers,
+                     sample->n_kernel_callers);
+    if (!kp_mode_is_guest(sample->mode))
+        add_to_chain(out, PERF_CONTEXT_USER, in_user, sample->user_callers, sample->n_user_callers);
+}
+
+static bool is_of_another_boot(Guest *guest, const KpSample *sample)
+{
+    if (sample->mode != KP_MODE_GUEST_KERNEL)
+        return false;
+    if (!guest->has_boot)
+        guest->boot = sample->boot;
+    guest->has_boot = true;
+    guest->rebooted |= sample->boot != guest->boot;
+    return sample->boot != guest->boot;
+}
+
+static void take_sample(KpPerfExport *export, const KpSample *sample)
+{
+    const KpThreadRecord *thread = kp_roster_thread(export->roster, sample->thread);
+    Sample out;
+
+    if (!thread || !kp_profile_accepts(export->profile, sample))
+        return;
+    Guest *guest = guest_of(export, thread->vm);
+    bool nameless = is_of_another_boot(guest, sample);
+    size_t size_bytes = offsetof(Sample, n_chain);
+
+    guest->sampled = true;
+    out.address = nameless ? 0 : sample->address;
+    out.pid = kp_roster_vm(export->roster, thread->vm)->pid;
+    out.tid = thread->tid;
+    out.time_ns = sample->time_ns;
+    out.period = sample->period;
+    out.n_chain = 0;
+    if (kp_roster_run(export->roster)->has_stacks) {
+        if (!nameless)
+            set_chain(&out, sample);
+        size_bytes += (1 + out.n_chain) * sizeof(uint64_t);
+    }
+    out.header = (struct perf_event_header){PERF_RECORD_SAMPLE, cpumodes[sample->mode], size_bytes};
+    export->samples_bytes += fwrite_unlocked(&out, 1, size_bytes, export->samples);
+}
+
+static void take_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
+{
+    for (size_t i = 0; i < n_samples; i++)
+        take_sample((KpPerfExport *)sink, &samples[i]);
+}
+
+static void take_record(KpSink *sink, const KpRecord *record)
+{
+    KpPerfExport *export = (KpPerfExport *)sink;
+
+    /* A second run record would change the layout of samples half way. */
+    if (record->kind_case != KP_RECORD__KIND_RUN || !export->samples_bytes)
+        kp_roster_add(export->roster, record);
+    if (record->kind_case == KP_RECORD__KIND_KERNEL)
+        g_ptr_array_add(export->kernels, kp_message_copy(record->kernel));
+    if (record->kind_case == KP_RECORD__KIND_MAPPING)
+        g_ptr_array_add(export->mappings, kp_message_copy(record->mapping));
+}
+
+KpPerfExport *kp_perf_export_new(const KpProfile *profile, GError **error)
+{
+    FILE *samples = tmpfile();
+
+    if (!samples) {
+        kp_set_file_error(error, "make a temporary file in", P_tmpdir);
+        return NULL;
+    }
+    KpPerfExport *export = g_new(KpPerfExport, 1);
+    *export = (KpPerfExport){
+        .sink = {take_record, take_samples},
+        .profile = profile,
+        .roster = kp_roster_new(),
+        .guests = g_array_new(FALSE, TRUE, sizeof(Guest)),
+        .kernels = g_ptr_array_new_with_free_func(kp_message_free),
+        .mappings = g_ptr_array_new_with_free_func(kp_message_free),
+        .samples = samples,
+    };
+    return export;
+}
+
+KpSink *kp_perf_export_sink(KpPerfExport *export)
+{
+    return &export->sink;
+}
+
+#define APPEND(bytes, value) g_string_append_len(bytes, (const char *)&(value), sizeof(value))
+
+/* perf prints names as they are. The result is padded with NULs to a multiple of 8 bytes. */
+static GString *padded(const char *name)
+{
+    g_autofree char *shown = kp_printable(name);
+    GString *bytes = g_string_truncate(g_string_new(shown), MAX_NAME_BYTES);
+
+    do
+        g_string_append_c(bytes, '\0');
+    while (bytes->len % 8);
+    return bytes;
+}
+
+/* A record, unlike a build id, ends with a sample's ids and time. Its body starts with those ids.
+ */
+static void append_record(GString *bytes, uint32_t type, uint16_t misc, const void *body,
+                          size_t body_bytes, const char *name)
+{
+    g_autoptr(GString) tail = padded(name);
+
+    if (type != BUILD_ID_ENTRY) {
+        g_string_append_len(tail, body, 2 * sizeof(int32_t));
+        APPEND(tail, (uint64_t){0});
+    }
+    struct perf_event_header header = {type, misc, sizeof header + body_bytes + tail->len};
+
+    APPEND(bytes, header);
+    g_string_append_len(bytes, body, (gssize)body_bytes);
+    g_string_append_len(bytes, tail->str, (gssize)tail->len);
+}
+
+static void append_string(GString *bytes, const char *text)
+{
+    g_autoptr(GString) tail = padded(text);
+
+    APPEND(bytes, (uint32_t){tail->len});
+    g_string_append_len(bytes, tail->str, (gssize)tail->len);
+}
+
+static void append_mmap(GString *bytes, KpMode mode, int32_t pid, const uint64_t place[3],
+                        const char *name)
+{
+    struct {
+        int32_t pid, tid;
+        uint64_t start, size_bytes, offset;
+    } body = {pid, MAX(pid, 0), place[0], place[1], place[2]};
+
+    append_record(bytes, PERF_RECORD_MMAP, cpumodes[mode], &body, sizeof body, name);
+}
+
+static void append_build_id(GString *bytes, KpMode mode, int32_t pid, ProtobufCBinaryData id,
+                            const char *name)
+{
+    struct {
+        int32_t pid;
+        uint8_t id[BUILD_ID_BYTES], id_bytes, reserved[3];
+    } body = {.pid = pid, .id_bytes = id.len ? MIN(id.len, BUILD_ID_BYTES) : BUILD_ID_BYTES};
+
+    if (id.len)
+        memcpy(body.id, id.data, body.id_bytes);
+    append_record(bytes, BUILD_ID_ENTRY, cpumodes[mode] | MISC_BUILD_ID_SIZE, &body, sizeof body,
+                  name);
+}
+
+/* The parts of the file that describe its samples. */
+typedef struct {
+    GString *records;
+    GString *build_ids;
+    bool several_guests;
+} Description;
+
+/* The pid by which perf knows a machine. --guestkallsyms is for 0, and --guestmount for others. */
+static bool machine_of(KpPerfExport *export, const Description *description, KpSpace space,
+                       int32_t *pid)
+{
+    const KpVmRecord *vm = kp_roster_vm(export->roster, space.vm);
+
+    *pid = HOST_PID;
+    if (space.mode == KP_MODE_HOST_KERNEL)
+        return true;
+    if (!vm || !guest_of(export, space.vm)->sampled)
+        return false;
+    *pid = space.mode == KP_MODE_HOST_USER || description->several_guests ? vm->pid : 0;
+    return space.mode == KP_MODE_HOST_USER ||
+           (space.mode == KP_MODE_GUEST_KERNEL && guest_of(export, space.vm)->boot == space.boot);
+}
+
+static void describe_kernel(KpPerfExport *export, const KpKernelRecord *kernel,
+                            Description *description)
+{
+    KpSpace space = {kernel->vm, kernel->boot, kernel->mode};
+    int32_t pid = 0;
+
+    if (!*kernel->anchor_symbol || !machine_of(export, description, space, &pid))
+        return;
+    g_autofree char *image = pid > 0    ? g_strdup_printf("[guest.kernel.kallsyms.%d]", pid)
+                             : pid == 0 ? g_strdup("[guest.kernel.kallsyms]")
+                                        : g_strdup("[kernel.kallsyms]");
+    g_autofree char *name = g_strconcat(image, kernel->anchor_symbol, NULL);
+    uint64_t start = kernel->anchor_address;
+
+    append_mmap(description->records, space.mode, pid,
+                (uint64_t[]){start, kernel->text_size ?: ~start, start}, name);
+    /* This entry is what makes perf create a guest. */
+    if (pid > 0 || (pid == HOST_PID && kernel->build_id.len))
+        append_build_id(description->build_ids, space.mode, pid, kernel->build_id, image);
+}
+
+static void describe_mapping(KpPerfExport *export, const KpMappingRecord *mapping,
+                             Description *description)
+{
+    KpSpace space = {mapping->vm, mapping->boot, mapping->mode};
+    bool is_module = space.mode != KP_MODE_HOST_USER && !strchr("/[", mapping->path[0]);
+    g_autofree char *name = g_strdup_printf(is_module ? "[%s]" : "%s", mapping->path);
+    int32_t pid = 0;
+
+    if (!machine_of(export, description, space, &pid))
+        return;
+    append_mmap(description->records, space.mode, pid,
+                (uint64_t[]){mapping->start, mapping->size, mapping->file_offset}, name);
+    if (space.mode == KP_MODE_HOST_USER && mapping->build_id.len)
+        append_build_id(description->build_ids, space.mode, HOST_PID, mapping->build_id, name);
+}
+
+static void describe_threads(KpPerfExport *export, Description *description)
+{
+    for (uint32_t i = 0; i < kp_roster_n_threads(export->roster); i++) {
+        const KpThreadRecord *thread = kp_roster_thread(export->roster, i);
+
+        if (!thread || !guest_of(export, thread->vm)->sampled)
+            continue;
+        const KpVmRecord *vm = kp_roster_vm(export->roster, thread->vm);
+        int32_t ids[] = {vm->pid, thread->tid};
+        /* perf keeps the threads of each machine apart. */
+        append_record(description->records, PERF_RECORD_COMM, 0, ids, sizeof ids, vm->name);
+        if (thread->role == KP_ROLE__VCPU)
+            append_record(description->records, PERF_RECORD_COMM, PERF_RECORD_MISC_GUEST_KERNEL,
+                          ids, sizeof ids, vm->name);
+    }
+}
+
+static void describe(KpPerfExport *export, Description *description, GPtrArray *notes)
+{
+    size_t n_guests = 0;
+
+    for (uint32_t vm = 0; vm < export->guests->len; vm++) {
+        n_guests += guest_of(export, vm)->sampled;
+        if (guest_of(export, vm)->rebooted)
+            g_ptr_array_add(notes, g_strdup_printf("%s rebooted, and perf can name only its first "
+                                                   "kernel\nExport each boot apart, with --time.",
+                                                   kp_roster_vm(export->roster, vm)->name));
+    }
+    description->several_guests = n_guests > 1;
+    for (guint i = 0; i < export->kernels->len; i++)
+        describe_kernel(export, export->kernels->pdata[i], description);
+    describe_threads(export, description);
+    for (guint i = 0; i < export->mappings->len; i++)
+        describe_mapping(export, export->mappings->pdata[i], description);
+}
+
+static struct perf_event_attr attr_of(const KpRunRecord *run, const char *event)
+{
+    return (struct perf_event_attr){
+        .type = kp_event_is_clock(event) ? PERF_TYPE_SOFTWARE : PERF_TYPE_HARDWARE,
+        .size = ATTR_BYTES,
+        .sample_period = 1,
+        .sample_id_all = 1,
+        .sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_PERIOD |
+                       (run->has_stacks ? PERF_SAMPLE_CALLCHAIN : 0),
+    };
+}
+
+/* Features follow the data, which ends at `offset`: a table of sections, then what they hold. */
+static void write_features(GString *const *features, size_t n_features, uint64_t offset, FILE *out)
+{
+    offset += n_features * sizeof(Section);
+    for (size_t i = 0; i < n_features; offset += features[i++]->len)
+        fwrite(&(Section){offset, features[i]->len}, sizeof(Section), 1, out);
+    for (size_t i = 0; i < n_features; i++)
+        fwrite(features[i]->str, 1, features[i]->len, out);
+}
+
+static void copy_file(FILE *in, FILE *out)
+{
+    char block[1 << 16];
+
+    rewind(in);
+    for (size_t got; !ferror(out) && (got = fread(block, 1, sizeof block, in)) > 0;)
+        fwrite(block, 1, got, out);
+}
+
+bool kp_perf_export_write(KpPerfExport *export, const KpNamedProfile *named, FILE *out,
+                          GPtrArray *notes, GError **error)
+{
+    const KpRunRecord *run = kp_roster_run(export->roster);
+    struct perf_event_attr attr = attr_of(run, named->event);
+    g_autoptr(GString) records = g_string_new(NULL);
+    g_autoptr(GString) build_ids = g_string_new(NULL);
+    g_autoptr(GString) arch = g_string_new(NULL);
+    g_autoptr(GString) event = g_string_new(NULL);
+
+    if (fflush(export->samples) != 0 || ferror(export->samples))
+        return kp_fail_file(error, "write a temporary file in", P_tmpdir);
+    describe(export, &(Description){records, build_ids}, notes);
+    append_string(arch, run->machine);
+    APPEND(event, ((uint32_t[]){1, ATTR_BYTES}));
+    g_string_append_len(event, (const char *)&attr, ATTR_BYTES);
+    APPEND(event, (uint32_t){0}); /* No sample ids. */
+    append_string(event, named->event ?: "unknown");
+
+    const uint64_t attr_bytes = ATTR_BYTES + sizeof(Section);
+    FileHeader header = {
+        .magic = {'P', 'E', 'R', 'F', 'I', 'L', 'E', '2'},
+        .size_bytes = sizeof header,
+        .attr_bytes = attr_bytes,
+        .attrs = {sizeof header, attr_bytes},
+        .data = {sizeof header + attr_bytes, records->len + export->samples_bytes},
+        .features = {1 << FEATURE_BUILD_ID | 1 << FEATURE_ARCH | 1 << FEATURE_EVENT_DESC},
+    };
+    fwrite(&header, sizeof header, 1, out);
+    fwrite(&attr, ATTR_BYTES, 1, out);
+    fwrite(&(Section){0}, sizeof(Section), 1, out);
+    fwrite(records->str, 1, records->len, out);
+    copy_file(export->samples, out);
+    write_features((GString *[]){build_ids, arch, event}, 3,
+                   header.data.offset + header.data.size_bytes, out);
+    return !ferror(export->samples) || kp_fail_file(error, "read a temporary file in", P_tmpdir);
+}
+
+void kp_perf_export_free(KpPerfExport *export)
+{
+    kp_roster_free(export->roster);
+    g_array_unref(export->guests);
+    g_ptr_array_unref(export->kernels);
+    g_ptr_array_unref(export->mappings);
+    fclose(export->samples);
+    g_free(export);
+}

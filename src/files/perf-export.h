@@ -1,0 +1,17 @@
+/* src/files/perf-export.h: writes samples as a perf.data file that `perf kvm report` reads. */
+#pragma once
+
+#include <stdio.h>
+
+#include "src/profile/profile.h"
+
+typedef struct KpPerfExport KpPerfExport;
+
+/* Its sink comes after the profile's, and keeps what that accepts in a temporary file. */
+KpPerfExport *kp_perf_export_new(const KpProfile *profile, GError **error);
+KpSink *kp_perf_export_sink(KpPerfExport *export);
+/* `out` need not be seekable. Adds to `notes` what perf will be unable to name. */
+bool kp_perf_export_write(KpPerfExport *export, const KpNamedProfile *named, FILE *out,
+                          GPtrArray *notes, GError **error);
+void kp_perf_export_free(KpPerfExport *export);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpPerfExport, kp_perf_export_free)

@@ -1,0 +1,260 @@
+#include "src/files/redactor.h"
+
+#include "base/roster.h"
+
+typedef enum {
+    NAME,
+    VM,
+    UUID,
+    HOST,
+    PROJECT,
+    TASK,
+    THREAD,
+    FILE_NAME,
+    CGROUP,
+    N_ALIAS_KINDS,
+    KEEP = N_ALIAS_KINDS,
+    SENTENCE,
+    BASE_NAME,
+} Rule;
+
+/* A text field that is not listed is replaced, so a new one cannot give a name away. */
+static const struct {
+    const char *field;
+    Rule rule;
+} rules[] = {
+    {"KpRunRecord.host_name", HOST},
+    {"KpRunRecord.host_release", KEEP},
+    {"KpRunRecord.machine", KEEP},
+    {"KpRunRecord.events", KEEP},
+    {"KpVmRecord.name", VM},
+    {"KpVmRecord.uuid", UUID},
+    {"KpVmRecord.state", KEEP},
+    {"KpVmRecord.state_reason", KEEP},
+    {"KpVmRecord.platform", KEEP},
+    {"KpVmRecord.display_name", VM},
+    {"KpVmRecord.project", PROJECT},
+    {"KpVmRecord.platform_id", VM},
+    {"KpThreadRecord.comm", THREAD},
+    {"KpNoteRecord.text", SENTENCE},
+    {"KpKernelRecord.release", KEEP},
+    {"KpKernelRecord.anchor_symbol", KEEP},
+    {"KpKernelRecord.source", SENTENCE},
+    {"KpSymbolRecord.name", KEEP},
+    {"KpSymbolRecord.module", KEEP},
+    {"KpMappingRecord.path", BASE_NAME},
+    {"KpContextRecord.guest_comm", TASK},
+    {"KpContextRecord.guest_file", FILE_NAME},
+    {"KpContextRecord.exit_reason", KEEP},
+    {"KpExitReason.name", KEEP},
+    {"KpExitSite.reason", KEEP},
+    {"KpExitSite.device", KEEP},
+    {"KpKvmCounter.name", KEEP},
+    {"KpPlacement.cpus", KEEP},
+    {"KpPlacement.quota_cgroup", CGROUP},
+    {"KpVmSettings.cgroup", CGROUP},
+    {"KpHostTask.comm", TASK},
+    {"KpHostTask.cgroup", CGROUP},
+    {"KpHostTask.cpus", KEEP},
+    {"KpDiskLoad.name", KEEP},
+    {"KpHostSettings.no_blame", SENTENCE},
+};
+
+struct KpRedactor {
+    KpSink sink;
+    KpSink *next;
+    GHashTable *aliases[N_ALIAS_KINDS]; /* By real name. */
+    GHashTable *in_sentences;           /* Real name to alias, both borrowed. */
+    GHashTable *rules;                  /* ProtobufCFieldDescriptor to Rule + 1. */
+    GPtrArray *vm_words;
+    GRegex *paths;
+};
+
+static const char *alias_of(KpRedactor *redactor, Rule kind, const char *name)
+{
+    static const char *const prefixes[N_ALIAS_KINDS] = {
+        "name", "vm", NULL, "host", "project", "task", "thread", "file", "cgroup"};
+    GHashTable *aliases = redactor->aliases[kind];
+    char *alias = g_hash_table_lookup(aliases, name);
+
+    if (!alias) {
+        guint number = g_hash_table_size(aliases) + 1;
+        char *real = g_strdup(name);
+
+        alias = kind == UUID ? g_strdup_printf("00000000-0000-0000-0000-%012u", number)
+                             : g_strdup_printf("%s-%u", prefixes[kind], number);
+        g_hash_table_insert(aliases, real, alias);
+        if (kind >= VM && kind <= PROJECT)
+            g_hash_table_insert(redactor->in_sentences, real, alias);
+    }
+    return alias;
+}
+
+/* The longest known name that is a whole word at `at`, or NULL. */
+static const char *name_at(const KpRedactor *redactor, const char *at)
+{
+    const char *longest = NULL;
+    GHashTableIter names;
+
+    g_hash_table_iter_init(&names, redactor->in_sentences);
+    for (char *name; g_hash_table_iter_next(&names, (void **)&name, NULL);)
+        if (*name == *at && g_str_has_prefix(at, name) && !g_ascii_isalnum(at[strlen(name)]) &&
+            (!longest || strlen(name) > strlen(longest)))
+            longest = name;
+    return longest;
+}
+
+char *kp_redactor_text(const KpRedactor *redactor, const char *text)
+{
+    g_autoptr(GString) shared = g_string_new(NULL);
+
+    for (const char *at = text; *at;) {
+        const char *name = at > text && g_ascii_isalnum(at[-1]) ? NULL : name_at(redactor, at);
+
+        if (name)
+            g_string_append(shared, g_hash_table_lookup(redactor->in_sentences, name));
+        else
+            g_string_append_c(shared, *at);
+        at += name ? strlen(name) : 1;
+    }
+    return g_regex_replace_literal(redactor->paths, shared->str, -1, 0, "FILE", 0, NULL)
+               ?: g_strdup("");
+}
+
+static Rule rule_of(KpRedactor *redactor, const ProtobufCMessage *message,
+                    const ProtobufCFieldDescriptor *field)
+{
+    guint known = GPOINTER_TO_UINT(g_hash_table_lookup(redactor->rules, field));
+
+    if (!known) {
+        g_autofree char *name = g_strconcat(message->descriptor->name, ".", field->name, NULL);
+
+        known = NAME + 1;
+        for (size_t i = 0; i < G_N_ELEMENTS(rules); i++)
+            if (g_str_equal(name, rules[i].field))
+                known = rules[i].rule + 1;
+        g_hash_table_insert(redactor->rules, (void *)field, GUINT_TO_POINTER(known));
+    }
+    /* The kernel names its own threads, and advice depends on which it is. */
+    if (known - 1 == TASK && message->descriptor == &kp_host_task__descriptor &&
+        ((const KpHostTask *)message)->kernel_thread)
+        return KEEP;
+    return known - 1;
+}
+
+/* Takes `text`. GLib and protobuf-c both allocate with malloc(). */
+static void replace(char **field, char *text)
+{
+    if (*field != protobuf_c_empty_string)
+        free(*field);
+    *field = text;
+}
+
+static void redact_text(KpRedactor *redactor, Rule rule, char **text)
+{
+    if (rule == KEEP || !**text)
+        return;
+    replace(text, rule == SENTENCE    ? kp_redactor_text(redactor, *text)
+                  : rule == BASE_NAME ? g_path_get_basename(*text)
+                                      : g_strdup(alias_of(redactor, rule, *text)));
+}
+
+static void redact_message(KpRedactor *redactor, ProtobufCMessage *message)
+{
+    for (unsigned i = 0; message && i < message->descriptor->n_fields; i++) {
+        const ProtobufCFieldDescriptor *field = &message->descriptor->fields[i];
+        void **values = G_STRUCT_MEMBER_P(message, field->offset);
+        size_t n_values = 1;
+
+        if (field->type != PROTOBUF_C_TYPE_STRING && field->type != PROTOBUF_C_TYPE_MESSAGE)
+            continue;
+        if (field->label == PROTOBUF_C_LABEL_REPEATED) {
+            n_values = G_STRUCT_MEMBER(size_t, message, field->quantifier_offset);
+            values = *values;
+        } else if (field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) {
+            n_values = G_STRUCT_MEMBER(uint32_t, message, field->quantifier_offset) == field->id;
+        }
+        for (size_t j = 0; j < n_values; j++) {
+            if (field->type == PROTOBUF_C_TYPE_MESSAGE)
+                redact_message(redactor, values[j]);
+            else
+                redact_text(redactor, rule_of(redactor, message, field), (char **)&values[j]);
+        }
+    }
+}
+
+/* A VM has one alias. It also answers to those of the words by which the user asked for it. */
+static void name_vm(KpRedactor *redactor, const KpVmRecord *real, KpVmRecord *shared)
+{
+    char **names[] = {&shared->name, &shared->platform_id, &shared->display_name};
+    size_t used = 0;
+
+    replace(&shared->display_name, g_strdup(""));
+    replace(&shared->platform_id, g_strdup(shared->name));
+    for (guint i = 0; i < redactor->vm_words->len && used < G_N_ELEMENTS(names); i++) {
+        const char *word = redactor->vm_words->pdata[i];
+
+        if (!kp_vm_record_matches(real, word))
+            continue;
+        replace(names[used++], g_strdup(alias_of(redactor, VM, word)));
+        if (used == 1)
+            replace(&shared->platform_id, g_strdup(shared->name));
+    }
+}
+
+static void take_record(KpSink *sink, const KpRecord *record)
+{
+    KpRedactor *redactor = (KpRedactor *)sink;
+    KpRecord *shared = kp_message_copy(record);
+
+    redact_message(redactor, &shared->base);
+    if (record->kind_case == KP_RECORD__KIND_VM)
+        name_vm(redactor, record->vm, shared->vm);
+    kp_sink_record(redactor->next, shared);
+    kp_message_free(shared);
+}
+
+static void take_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
+{
+    kp_sink_samples(((KpRedactor *)sink)->next, samples, n_samples);
+}
+
+KpRedactor *kp_redactor_new(void)
+{
+    KpRedactor *redactor = g_new0(KpRedactor, 1);
+
+    redactor->sink = (KpSink){take_record, take_samples};
+    for (size_t kind = 0; kind < N_ALIAS_KINDS; kind++)
+        redactor->aliases[kind] = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    redactor->in_sentences = g_hash_table_new(g_str_hash, g_str_equal);
+    redactor->rules = g_hash_table_new(NULL, NULL);
+    redactor->vm_words = g_ptr_array_new_with_free_func(g_free);
+    /* A word with a slash, but for I/O and the files that every host has. */
+    redactor->paths = g_regex_new("(?<!\\S)(?!I/O|/proc/|/sys/(?!fs/cgroup)|/etc/kvmprof)\\S*/\\S+",
+                                  G_REGEX_RAW, 0, NULL);
+    return redactor;
+}
+
+KpSink *kp_redactor_sink(KpRedactor *redactor, KpSink *next)
+{
+    redactor->next = next;
+    return &redactor->sink;
+}
+
+const char *kp_redactor_vm_word(KpRedactor *redactor, const char *word)
+{
+    if (!g_ptr_array_find_with_equal_func(redactor->vm_words, word, g_str_equal, NULL))
+        g_ptr_array_add(redactor->vm_words, g_strdup(word));
+    return alias_of(redactor, VM, word);
+}
+
+void kp_redactor_free(KpRedactor *redactor)
+{
+    for (size_t kind = 0; kind < N_ALIAS_KINDS; kind++)
+        g_hash_table_unref(redactor->aliases[kind]);
+    g_hash_table_unref(redactor->in_sentences);
+    g_hash_table_unref(redactor->rules);
+    g_ptr_array_unref(redactor->vm_words);
+    g_regex_unref(redactor->paths);
+    g_free(redactor);
+}

@@ -1,0 +1,17 @@
+/* src/files/redactor.h: the stage that replaces names in a stream, so that it can be shared. */
+#pragma once
+
+#include "base/record.h"
+
+typedef struct KpRedactor KpRedactor;
+
+/* One name gets one alias, such as "vm-1" or "task-7", in every stream that passes through. */
+KpRedactor *kp_redactor_new(void);
+/* It passes everything on to `next`, from now on. */
+KpSink *kp_redactor_sink(KpRedactor *redactor, KpSink *next);
+/* Before any record: a word that will stand for the VMs that the user means by `word`. */
+const char *kp_redactor_vm_word(KpRedactor *redactor, const char *word);
+/* A copy of a sentence without file names and the VM and host names seen so far. */
+char *kp_redactor_text(const KpRedactor *redactor, const char *text);
+void kp_redactor_free(KpRedactor *redactor);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpRedactor, kp_redactor_free)

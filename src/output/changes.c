@@ -1,0 +1,125 @@
+#include "src/output/vm-tables.h"
+
+#include <math.h>
+
+#include "base/text.h"
+#include "base/units.h"
+
+typedef struct {
+    const char *symbol;
+    const char *text;
+    const char *module;
+    const char *mode;
+    double before;
+    double after;
+    double change;
+    const char *before_text;
+    const char *after_text;
+    const char *change_text;
+} Row;
+
+static const KpColumn columns[] = {
+    {NULL, "CHANGE", KP_COLUMN_TEXT, offsetof(Row, change_text)},
+    {NULL, "BEFORE", KP_COLUMN_TEXT, offsetof(Row, before_text)},
+    {NULL, "AFTER", KP_COLUMN_TEXT, offsetof(Row, after_text)},
+    {"symbol", NULL, KP_COLUMN_TEXT, offsetof(Row, symbol)},
+    {"mode", "MODE", KP_COLUMN_TEXT, offsetof(Row, mode)},
+    {"module", "MODULE", KP_COLUMN_TEXT, offsetof(Row, module)},
+    {NULL, "FUNCTION", KP_COLUMN_TEXT, offsetof(Row, text)},
+    {"before", NULL, KP_COLUMN_NUMBER, offsetof(Row, before)},
+    {"after", NULL, KP_COLUMN_NUMBER, offsetof(Row, after)},
+    {"change", NULL, KP_COLUMN_NUMBER, offsetof(Row, change)},
+};
+
+typedef struct {
+    const char *name;
+    const char *meaning;
+    const char *suffix;
+    double text_scale;
+} Unit;
+
+static const Unit shares = {"share", "shares of the VM", "%", 100};
+static const Unit cpus = {"cpus", "100% is one CPU", "%", 100};
+static const Unit rates = {"events_per_s", "millions of events a second", "M", 1e-6};
+
+static const Unit *unit_of(const KpPaths *paths)
+{
+    if (paths->compares_shares)
+        return &shares;
+    return kp_event_is_clock(paths->profile->event) ? &cpus : &rates;
+}
+
+static double weight_of_one(const KpPaths *paths, const KpVmPaths *vm)
+{
+    double duration_ns = (double)paths->profile->duration_ns;
+
+    if (paths->compares_shares)
+        return MAX(MAX(vm->amount.weight, vm->amount.baseline), 1);
+    return unit_of(paths) == &cpus ? duration_ns : duration_ns / KP_NS_PER_S;
+}
+
+/* Of one width, so that the figures line up. */
+static const char *figure(double value, bool with_sign, const Unit *unit, GStringChunk *strings)
+{
+    char text[G_ASCII_DTOSTR_BUF_SIZE];
+    double shown = round(value * unit->text_scale * 10) / 10;
+
+    g_snprintf(text, sizeof text, with_sign && shown != 0 ? "%+6.1f%s" : "%6.1f%s",
+               shown == 0 ? 0 : shown, unit->suffix);
+    return g_string_chunk_insert(strings, text);
+}
+
+static char *caption(const KpPaths *paths, const KpVmPaths *vm)
+{
+    const Unit *unit = unit_of(paths);
+    double scale = unit->text_scale / weight_of_one(paths, vm);
+    g_autofree char *other = kp_printable(vm->baseline ? vm->baseline->record->name : "");
+    GString *text = g_string_new(NULL);
+
+    if (!vm->profile || !vm->baseline)
+        g_string_append(text, vm->profile ? "not in the baseline; " : "only in the baseline; ");
+    else if (!g_str_equal(vm->baseline->record->name, vm->record->name))
+        g_string_append_printf(text, "against %s; ", other);
+    if (unit != &shares)
+        g_string_append_printf(text, "%.1f%s before, %.1f%s after; ", vm->amount.baseline * scale,
+                               unit->suffix, vm->amount.weight * scale, unit->suffix);
+    return g_string_free(g_string_append(text, unit->meaning), FALSE);
+}
+
+static char *fill(const KpPaths *paths, const KpVmPaths *vm, G_GNUC_UNUSED const void *data,
+                  GArray *rows, GStringChunk *strings)
+{
+    g_autoptr(GArray) functions = kp_functions_new(paths, vm);
+    double one = weight_of_one(paths, vm);
+
+    for (guint i = 0; i < functions->len; i++) {
+        const KpCallNode *function = &g_array_index(functions, KpCallNode, i);
+        const KpLabel *label = kp_labels_get(paths->labels, function->label);
+        Row row = {label->symbol, label->text, label->module, kp_label_category(label)};
+
+        row.before = function->self.baseline / one;
+        row.after = function->self.weight / one;
+        row.change = row.after - row.before;
+        row.before_text = figure(row.before, false, unit_of(paths), strings);
+        row.after_text = figure(row.after, false, unit_of(paths), strings);
+        row.change_text = figure(row.change, true, unit_of(paths), strings);
+        g_array_append_val(rows, row);
+    }
+    return caption(paths, vm);
+}
+
+void kp_changes_write(const KpPaths *paths, size_t limit, KpTablesFormat format, FILE *out)
+{
+    json_object *document = kp_json_document();
+    KpVmTables tables = {
+        .layout = {columns, G_N_ELEMENTS(columns), .row_bytes = sizeof(Row)},
+        .key = "changes",
+        .limit = limit,
+        .fill = fill,
+    };
+
+    json_object_object_add(document, "unit", kp_json_text(unit_of(paths)->name));
+    json_object_object_add(document, "baseline_duration_s",
+                           kp_json_seconds(paths->baseline->duration_ns));
+    kp_vm_tables_write(&tables, paths, format, document, out);
+}

@@ -1,0 +1,283 @@
+#include "src/output/html.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "src/output/report.h"
+#include "src/profile/call-tree.h"
+
+/* Frames narrower than one part in this many are left out. With many VMs, they share it. */
+#define FLAME_PARTS 50000
+#define MIN_FLAME_PARTS 1000
+#define MAX_FUNCTIONS 200
+
+#define EMBED(name, file)                                                                          \
+    __asm__(".pushsection .rodata\n" #name ": .incbin \"src/output/assets/" file "\"\n"            \
+            ".byte 0\n.popsection");                                                               \
+    extern const char(name)[] __attribute__((visibility("hidden")))
+
+EMBED(page_start, "report.html");
+EMBED(page_style, "report.css");
+EMBED(flame_script, "flame.js");
+EMBED(page_script, "report.js");
+
+typedef struct {
+    const KpPaths *paths;
+    const KpTimeline *timeline;
+    KpHostDiagnosis *host;
+    json_object *labels; /* Only those that are shown. */
+    uint32_t *places;    /* One more than each label's place in there, or 0. */
+} Page;
+
+#define PUT json_object_object_add
+#define PUSH json_object_array_add
+
+static json_object *text(const char *raw)
+{
+    g_autofree char *shown = kp_printable(raw ?: "");
+
+    return kp_json_text(shown);
+}
+
+/* Each text is a cause and a fix, on lines of their own. */
+static json_object *notes_json(const GPtrArray *notes)
+{
+    json_object *list = json_object_new_array();
+
+    for (guint i = 0; notes && i < notes->len; i++) {
+        g_auto(GStrv) lines = g_strsplit(notes->pdata[i], "\n", -1);
+        json_object *note = json_object_new_array();
+
+        for (char **line = lines; *line; line++)
+            PUSH(note, text(*line));
+        PUSH(list, note);
+    }
+    return list;
+}
+
+static uint32_t place_of(Page *page, uint32_t number)
+{
+    if (!page->places[number]) {
+        const KpLabel *label = kp_labels_get(page->paths->labels, number);
+        json_object *entry = json_object_new_array_ext(3);
+
+        PUSH(entry, text(label->text));
+        PUSH(entry, text(kp_label_category(label)));
+        PUSH(entry, text(label->module));
+        PUSH(page->labels, entry);
+        page->places[number] = json_object_array_length(page->labels);
+    }
+    return page->places[number] - 1;
+}
+
+/* A line of numbers for each node: a fifth of the size of JSON objects, and faster both ways. */
+static json_object *flame_json(Page *page, const KpVmPaths *vm)
+{
+    KpCallQuery query = {
+        .by_name = true,
+        .min_share = 1.0 / MAX(FLAME_PARTS / page->paths->vms->len, MIN_FLAME_PARTS),
+    };
+    g_autoptr(GArray) nodes = kp_call_tree_new(page->paths, vm, &query);
+    g_autoptr(GString) lines = g_string_new(NULL);
+
+    for (guint i = 0; i < nodes->len; i++) {
+        const KpCallNode *node = &g_array_index(nodes, KpCallNode, i);
+        char line[160];
+        int length = snprintf(line, sizeof line, "%u %u %" PRIu64 " %lld %lld %lld %lld;",
+                              node->depth, place_of(page, node->label), node->total.samples,
+                              llround(node->total.weight), llround(node->self.weight),
+                              llround(node->total.baseline), llround(node->self.baseline));
+
+        g_string_append_len(lines, line, length);
+    }
+    return json_object_new_string_len(lines->str, (int)lines->len);
+}
+
+static json_object *amount_json(KpAmount amount)
+{
+    json_object *object = json_object_new_object();
+
+    PUT(object, "samples", kp_json_count(amount.samples));
+    PUT(object, "weight", kp_json_number(round(amount.weight)));
+    PUT(object, "baseline", kp_json_number(round(amount.baseline)));
+    return object;
+}
+
+static json_object *functions_json(Page *page, const KpVmPaths *vm)
+{
+    g_autoptr(GArray) functions = kp_functions_new(page->paths, vm);
+    json_object *list = json_object_new_array();
+
+    for (guint i = 0; i < MIN(functions->len, MAX_FUNCTIONS); i++) {
+        const KpCallNode *function = &g_array_index(functions, KpCallNode, i);
+        json_object *row = amount_json(function->self);
+
+        PUT(row, "label", kp_json_count(place_of(page, function->label)));
+        PUT(row, "total", kp_json_number(round(function->total.weight)));
+        PUSH(list, row);
+    }
+    return list;
+}
+
+static json_object *budget_json(const KpBudget *budget)
+{
+    json_object *shares = json_object_new_array_ext(KP_N_PARTS);
+
+    for (KpPart part = 0; part < KP_N_PARTS; part++)
+        PUSH(shares, kp_json_number(round(kp_budget_share(budget, part) * 1e4) / 1e4));
+    return shares;
+}
+
+static void put_timeline(json_object *object, const KpTimeline *timeline, uint32_t vm)
+{
+    const KpStep *steps = kp_timeline_steps(timeline, vm);
+    json_object *budgets = json_object_new_array(), *weights = json_object_new_array();
+    uint64_t offset_ns = 0, step_ns = 0;
+    size_t n_steps = 0;
+
+    kp_timeline_extent(timeline, &offset_ns, &step_ns, &n_steps);
+    for (size_t i = 0; steps && i < n_steps; i++) {
+        json_object *by_mode = json_object_new_array_ext(KP_N_MODES);
+
+        for (KpMode mode = 0; mode < KP_N_MODES; mode++)
+            PUSH(by_mode, kp_json_count(steps[i].weights[mode]));
+        PUSH(weights, by_mode);
+        PUSH(budgets, kp_budget_total_ns(&steps[i].budget) ? budget_json(&steps[i].budget) : NULL);
+    }
+    PUT(object, "offset_s", kp_json_seconds(offset_ns));
+    PUT(object, "step_s", kp_json_seconds(step_ns));
+    PUT(object, "budget_steps", budgets);
+    PUT(object, "weight_steps", weights);
+}
+
+static json_object *holders_json(const GArray *holders)
+{
+    json_object *list = json_object_new_array();
+
+    for (guint i = 0; i < holders->len; i++) {
+        const KpHolder *holder = &g_array_index(holders, KpHolder, i);
+        json_object *row = json_object_new_object();
+
+        PUT(row, "name", text(holder->name));
+        PUT(row, "vm", holder->vm ? kp_json_count(holder->vm->vm) : NULL);
+        PUT(row, "share", kp_json_number(holder->share));
+        PUT(row, "time_s", kp_json_seconds(holder->ns));
+        PUSH(list, row);
+    }
+    return list;
+}
+
+static json_object *advice_json(const GArray *steps)
+{
+    json_object *list = json_object_new_array();
+
+    for (guint i = 0; steps && i < steps->len; i++) {
+        const KpAdvice *advice = &g_array_index(steps, KpAdvice, i);
+        json_object *row = json_object_new_object();
+
+        PUT(row, "text", text(advice->text));
+        PUT(row, "command", text(advice->command));
+        PUT(row, "undo", text(advice->undo));
+        PUSH(list, row);
+    }
+    return list;
+}
+
+static json_object *diagnosis_json(KpDiagnosis *diagnosis, const KpHostDiagnosis *host)
+{
+    json_object *object = json_object_new_object();
+
+    kp_diagnosis_explain(diagnosis, host);
+    PUT(object, "verdict", text(kp_verdict_name(diagnosis->verdict)));
+    PUT(object, "healthy", json_object_new_boolean(kp_verdict_is_healthy(diagnosis->verdict)));
+    PUT(object, "loss", kp_json_number(diagnosis->loss));
+    PUT(object, "vcpus", kp_json_count(diagnosis->n_vcpus));
+    PUT(object, "sentence", text(diagnosis->sentence));
+    PUT(object, "evidence", notes_json(diagnosis->evidence));
+    PUT(object, "advice", advice_json(diagnosis->advice));
+    PUT(object, "budget", budget_json(&diagnosis->budget));
+    PUT(object, "waited_for", holders_json(diagnosis->waited_for));
+    return object;
+}
+
+static json_object *vm_json(Page *page, const KpVmPaths *vm)
+{
+    json_object *object = amount_json(vm->amount);
+
+    PUT(object, "name", text(vm->title));
+    PUT(object, "display_name", text(vm->record->display_name));
+    PUT(object, "project", text(vm->record->project));
+    PUT(object, "uuid", text(vm->record->uuid));
+    PUT(object, "flame", flame_json(page, vm));
+    PUT(object, "functions", functions_json(page, vm));
+    PUT(object, "in_baseline", json_object_new_boolean(vm->baseline != NULL));
+    if (!vm->profile)
+        return object;
+
+    KpDiagnosis *diagnosis = kp_host_diagnosis_find(page->host, vm->record->vm);
+    PUT(object, "vm", kp_json_count(vm->record->vm));
+    PUT(object, "notes", notes_json(vm->profile->notes));
+    PUT(object, "complete", kp_json_number(kp_complete_share(page->paths->profile, vm->profile)));
+    PUT(object, "diagnosis", diagnosis ? diagnosis_json(diagnosis, page->host) : NULL);
+    put_timeline(object, page->timeline, vm->record->vm);
+    return object;
+}
+
+static json_object *page_json(Page *page)
+{
+    const KpPaths *paths = page->paths;
+    const KpRunRecord *run = kp_roster_run(paths->profile->roster);
+    json_object *document = kp_json_document(), *vms = json_object_new_array();
+    g_autoptr(GPtrArray) no_blame = g_ptr_array_new();
+
+    if (page->host->no_blame)
+        g_ptr_array_add(no_blame, (char *)page->host->no_blame);
+    PUT(document, "host", text(run->host_name));
+    PUT(document, "release", text(run->host_release));
+    PUT(document, "start_unix_s", kp_json_seconds(MAX(run->start_unix_ns, 0)));
+    PUT(document, "duration_s", kp_json_seconds(paths->profile->duration_ns));
+    PUT(document, "event", text(paths->profile->event));
+    PUT(document, "clock", json_object_new_boolean(kp_event_is_clock(paths->profile->event)));
+    PUT(document, "stacks", json_object_new_boolean(run->has_stacks));
+    PUT(document, "lost_samples", kp_json_count(paths->profile->lost_samples));
+    PUT(document, "notes", notes_json(paths->profile->notes));
+    PUT(document, "no_blame", notes_json(no_blame));
+    PUT(document, "compares",
+        text(!paths->baseline         ? NULL
+             : paths->compares_shares ? "shares"
+                                      : "rates"));
+    for (guint i = 0; i < paths->vms->len; i++)
+        PUSH(vms, vm_json(page, &g_array_index(paths->vms, KpVmPaths, i)));
+    PUT(document, "vms", vms);
+    PUT(document, "labels", page->labels);
+    return document;
+}
+
+/* Only markup can end a script element, and JSON has a "<" only in its strings. */
+static void write_data(const char *json, FILE *out)
+{
+    for (size_t length; length = strcspn(json, "<"), json[length]; json += length + 1) {
+        fwrite(json, 1, length, out);
+        fputs("\\u003c", out);
+    }
+    fputs(json, out);
+}
+
+void kp_html_write(const KpPaths *paths, const KpTimeline *timeline, KpHostDiagnosis *host,
+                   FILE *out)
+{
+    g_autofree uint32_t *places = g_new0(uint32_t, kp_labels_count(paths->labels) + 1);
+    Page page = {paths, timeline, host, json_object_new_array(), places};
+    json_object *document = page_json(&page);
+
+    fprintf(out, "%s<style>\n%s</style>\n<script id=\"data\" type=\"application/json\">",
+            page_start, page_style);
+    write_data(json_object_to_json_string_ext(document, JSON_C_TO_STRING_PLAIN), out);
+    fprintf(out,
+            "</script>\n<body>\n<noscript>This report needs JavaScript.</noscript>\n"
+            "<script>\n%s%s</script>\n",
+            flame_script, page_script);
+    json_object_put(document);
+}

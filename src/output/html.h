@@ -1,0 +1,12 @@
+/* src/output/html.h: a whole report as one page that needs no network. */
+#pragma once
+
+#include <stdio.h>
+
+#include "src/diagnose/diagnosis.h"
+#include "src/profile/paths.h"
+#include "src/profile/timeline.h"
+
+/* It explains the diagnoses that it shows. */
+void kp_html_write(const KpPaths *paths, const KpTimeline *timeline, KpHostDiagnosis *host,
+                   FILE *out);

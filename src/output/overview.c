@@ -1,0 +1,126 @@
+#include "src/output/overview.h"
+
+#include <math.h>
+
+#include "base/units.h"
+#include "src/output/report.h"
+
+/* Every vCPU waits a little, for whatever happens to run. */
+#define NOTICEABLE_WAITING 0.02
+
+#define ROW(member) offsetof(KpOverviewRow, member)
+
+static const KpColumn columns[] = {
+    {"name", NULL, KP_COLUMN_TEXT, ROW(real_name)},
+    {NULL, "VM", KP_COLUMN_TEXT, ROW(name)},
+    {"uuid", NULL, KP_COLUMN_TEXT, ROW(uuid)},
+    {"pid", NULL, KP_COLUMN_COUNT, ROW(pid)},
+    {"state", "STATE", KP_COLUMN_TEXT, ROW(state)},
+    {"display_name", NULL, KP_COLUMN_TEXT, ROW(display_name)},
+    {"project", NULL, KP_COLUMN_TEXT, ROW(project)},
+    {"n_vcpus", "VCPUS", KP_COLUMN_COUNT, ROW(n_vcpus)},
+    {"cpu", "CPU", KP_COLUMN_SHARE, ROW(cpu)},
+    {"guest", "GUEST", KP_COLUMN_SHARE, ROW(guest)},
+    {"host", "HOST", KP_COLUMN_SHARE, ROW(host)},
+    {"waiting", "WAIT", KP_COLUMN_SHARE, ROW(waiting)},
+    {"exits_per_s", "EXITS/s", KP_COLUMN_COUNT, ROW(exits)},
+    {"disk_bytes_per_s", "DISK/s", KP_COLUMN_BYTES, ROW(disk_bytes)},
+    {"network_bytes_per_s", "NET/s", KP_COLUMN_BYTES, ROW(network_bytes)},
+    {"verdict", "VERDICT", KP_COLUMN_TEXT, ROW(verdict)},
+    {"waits_for", "WAITS FOR", KP_COLUMN_TEXT, ROW(waits_for)},
+};
+
+const char *kp_overview_name(const KpVmRecord *vm)
+{
+    return *vm->display_name ? vm->display_name : vm->name;
+}
+
+static uint64_t per_second(uint64_t count, uint64_t duration_ns)
+{
+    double rate = kp_share(count, duration_ns) * KP_NS_PER_S;
+
+    return isnan(rate) ? KP_UNKNOWN : (uint64_t)llround(rate);
+}
+
+const char *kp_overview_waits_for(const GArray *holders, const KpBudget *budget)
+{
+    const KpHolder *first = holders->len ? &g_array_index(holders, KpHolder, 0) : NULL;
+
+    if (!first || !(kp_share(first->ns, kp_budget_total_ns(budget)) >= NOTICEABLE_WAITING))
+        return NULL;
+    return first->vm && !first->own_thread ? kp_overview_name(first->vm) : first->name;
+}
+
+static KpOverviewRow row_of(KpDiagnosis *vm)
+{
+    KpTimeSplit split = kp_budget_split(&vm->budget);
+    uint64_t total_ns = kp_budget_total_ns(&vm->budget);
+
+    return (KpOverviewRow){
+        .diagnosis = vm,
+        .name = kp_overview_name(vm->record),
+        .real_name = vm->record->name,
+        .display_name = vm->record->display_name,
+        .project = vm->record->project,
+        .uuid = vm->record->uuid,
+        .pid = vm->record->pid,
+        .state = vm->record->state,
+        .n_vcpus = vm->n_vcpus,
+        .cpu = kp_share(vm->run_ns, vm->duration_ns),
+        .guest = kp_share(split.guest_ns, total_ns),
+        .host = kp_share(split.host_ns, total_ns),
+        .waiting = kp_share(split.waiting_ns, total_ns),
+        .exits = per_second(vm->n_exits, vm->duration_ns),
+        .disk_bytes = per_second(kp_sum(vm->read_bytes, vm->written_bytes), vm->duration_ns),
+        .network_bytes = per_second(kp_sum(vm->received_bytes, vm->sent_bytes), vm->duration_ns),
+        .waits_for = kp_overview_waits_for(vm->waited_for, &vm->budget),
+        .verdict = kp_verdict_name(vm->verdict),
+    };
+}
+
+GArray *kp_overview_new(const KpHostDiagnosis *host)
+{
+    GArray *rows = g_array_new(FALSE, FALSE, sizeof(KpOverviewRow));
+
+    for (guint i = 0; i < host->vms->len; i++) {
+        KpOverviewRow row = row_of(host->vms->pdata[i]);
+
+        if (row.diagnosis->record->selected)
+            g_array_append_val(rows, row);
+    }
+    return rows;
+}
+
+KpTable kp_overview_table(GArray *rows)
+{
+    return KP_TABLE(columns, rows);
+}
+
+static void add_report_fields(json_object *object, const KpDiagnosis *vm)
+{
+    json_object *samples = json_object_new_object(), *budget = json_object_new_object();
+
+    for (KpMode mode = 0; mode < KP_MODE_UNKNOWN; mode++)
+        json_object_object_add(samples, kp_mode_name(mode), NULL);
+    for (KpPart part = 0; part < KP_N_PARTS; part++)
+        json_object_object_add(budget, kp_part_name(part),
+                               kp_json_number(kp_budget_share(&vm->budget, part)));
+    json_object_object_add(object, "budget", budget);
+    json_object_object_add(object, "time_s", kp_split_json(&vm->budget));
+    json_object_object_add(object, "samples", samples);
+    json_object_object_add(object, "symbols", json_object_new_array_ext(1));
+}
+
+json_object *kp_overview_json(const KpHostDiagnosis *host, GArray *rows)
+{
+    json_object *document = kp_json_document();
+    json_object *vms = kp_table_json(kp_overview_table(rows), 0);
+
+    for (guint i = 0; i < rows->len; i++)
+        add_report_fields(json_object_array_get_idx(vms, i),
+                          g_array_index(rows, KpOverviewRow, i).diagnosis);
+    json_object_object_add(document, "duration_s", kp_json_seconds(host->duration_ns));
+    json_object_object_add(document, "lost_samples", kp_json_count(0));
+    json_object_object_add(document, "vms", vms);
+    return document;
+}

@@ -1,0 +1,334 @@
+#include "src/output/pen.h"
+
+#define NCURSES_WIDECHAR 1
+#include <curses.h>
+#include <math.h>
+
+#include "base/text.h"
+#include "base/units.h"
+
+#define DEFAULT (-1)
+#define MAX_CELL_COLUMNS 24
+
+static const struct {
+    short basic; /* Of 8 colours. */
+    short rich;  /* Of 256, readable on black and on white. */
+    attr_t attributes;
+} styles[KP_N_STYLES] = {
+    [KP_PART_GUEST] = {COLOR_BLUE, 33},
+    [KP_PART_EXITS] = {COLOR_YELLOW, 208},
+    [KP_PART_VMM] = {COLOR_GREEN, 178},
+    [KP_PART_HALT_POLLING] = {COLOR_CYAN, 137},
+    [KP_PART_WAITING] = {COLOR_RED, 197},
+    [KP_PART_THROTTLED] = {COLOR_MAGENTA, 135},
+    [KP_PART_BLOCKED] = {COLOR_MAGENTA, 211, A_BOLD},
+    [KP_PART_IDLE] = {DEFAULT, 243},
+    [KP_STYLE_PLAIN] = {DEFAULT, DEFAULT},
+    [KP_STYLE_BOLD] = {DEFAULT, DEFAULT, A_BOLD},
+    [KP_STYLE_FAINT] = {DEFAULT, 245},
+    [KP_STYLE_GOOD] = {COLOR_GREEN, 35},
+    [KP_STYLE_BAD] = {COLOR_RED, 197, A_BOLD},
+    [KP_STYLE_KEY] = {COLOR_CYAN, 38, A_BOLD},
+    [KP_STYLE_HEADING] = {COLOR_GREEN, 72, A_REVERSE},
+    [KP_STYLE_CHOSEN] = {COLOR_CYAN, 74, A_REVERSE | A_BOLD},
+};
+
+static bool is_utf8(void)
+{
+    return g_get_charset(NULL);
+}
+
+static bool is_rich(void)
+{
+    return COLORS >= 256;
+}
+
+KpPen kp_pen_begin(void)
+{
+    /* Each style has a second pair, for a highlighted row. */
+    for (int style = 0; COLORS > 0 && style < KP_N_STYLES; style++) {
+        short colour = is_rich() ? styles[style].rich : styles[style].basic;
+
+        init_pair(1 + style, colour, DEFAULT);
+        if (is_rich())
+            init_pair(1 + KP_N_STYLES + style, colour == DEFAULT ? 255 : colour, 237);
+    }
+    erase();
+    return (KpPen){.width = COLS, .bottom = LINES};
+}
+
+void kp_pen_show(void)
+{
+    refresh();
+}
+
+static attr_t attributes_of(const KpPen *pen, KpStyle style)
+{
+    if (pen->highlighted && !is_rich())
+        return styles[style].attributes | A_REVERSE;
+    return styles[style].attributes |
+           (COLORS > 0 ? COLOR_PAIR(1 + style + (pen->highlighted ? KP_N_STYLES : 0)) : 0);
+}
+
+/* wchar_t holds Unicode. What the locale has no character for becomes \uNNNN. */
+static wchar_t *characters_of(const char *text)
+{
+    g_autofree char *shown = kp_printable(text);
+    GArray *characters = g_array_new(TRUE, FALSE, sizeof(wchar_t));
+
+    for (const char *at = shown; *at; at = g_utf8_next_char(at)) {
+        wchar_t escape[12] = {(wchar_t)g_utf8_get_char(at)};
+        int length = wcwidth(escape[0]) >= 0
+                         ? 1
+                         : swprintf(escape, G_N_ELEMENTS(escape), L"\\u%04x", escape[0]);
+
+        g_array_append_vals(characters, escape, length);
+    }
+    return (wchar_t *)g_array_free(characters, FALSE);
+}
+
+int kp_pen_width(const char *text)
+{
+    g_autofree wchar_t *characters = characters_of(text);
+
+    return wcswidth(characters, wcslen(characters));
+}
+
+/* Draws those that fit before the column `end`, and returns how many that is. */
+static size_t put(KpPen *pen, KpStyle style, const wchar_t *characters, size_t length, int end)
+{
+    int start = pen->column;
+    size_t fitting = 0;
+
+    while (fitting < length && pen->column + wcwidth(characters[fitting]) <= MIN(end, pen->width))
+        pen->column += wcwidth(characters[fitting++]);
+    if (fitting && pen->row >= pen->top && pen->row < pen->bottom) {
+        attrset(attributes_of(pen, style));
+        mvaddnwstr(pen->row, pen->left + start, characters, (int)fitting);
+    }
+    return fitting;
+}
+
+static void repeat(KpPen *pen, KpStyle style, wchar_t character, int count)
+{
+    for (int i = 0; i < count; i++)
+        put(pen, style, &character, 1, pen->width);
+}
+
+static void put_within(KpPen *pen, KpStyle style, const wchar_t *characters, int width)
+{
+    size_t length = wcslen(characters);
+    int end = MIN(pen->column + width, pen->width);
+    bool cut = wcswidth(characters, length) > end - pen->column;
+
+    put(pen, style, characters, length, end - cut);
+    if (cut)
+        put(pen, style, is_utf8() ? L"\u2026" : L"~", 1, end);
+}
+
+void kp_pen_text(KpPen *pen, KpStyle style, const char *text)
+{
+    g_autofree wchar_t *characters = characters_of(text);
+
+    put_within(pen, style, characters, pen->width);
+}
+
+void kp_pen_printf(KpPen *pen, KpStyle style, const char *format, ...)
+{
+    va_list values;
+
+    va_start(values, format);
+    g_autofree char *text = g_strdup_vprintf(format, values);
+    va_end(values);
+    kp_pen_text(pen, style, text);
+}
+
+void kp_pen_cell(KpPen *pen, KpStyle style, int width, const char *text)
+{
+    g_autofree wchar_t *characters = characters_of(text);
+    int end = pen->column + abs(width);
+
+    if (width < 0)
+        repeat(pen, style, ' ', -width - wcswidth(characters, wcslen(characters)));
+    put_within(pen, style, characters, end - pen->column);
+    repeat(pen, style, ' ', end - pen->column);
+}
+
+void kp_pen_share(KpPen *pen, KpStyle style, int width, double share)
+{
+    char text[32] = "-";
+
+    if (!isnan(share))
+        g_snprintf(text, sizeof text, share < 99.995 ? "%.0f%%" : "%.0fx",
+                   share < 99.995 ? 100 * share : share);
+    kp_pen_cell(pen, share >= 0.005 ? style : KP_STYLE_FAINT, width, text);
+}
+
+void kp_pen_end_row(KpPen *pen, KpStyle style)
+{
+    if (pen->highlighted || styles[style].attributes & A_REVERSE)
+        repeat(pen, style, ' ', pen->width - pen->column);
+    pen->row++;
+    pen->column = 0;
+    pen->highlighted = false;
+}
+
+/* How many characters of the text go on a row that has this much room. */
+static size_t row_length(const wchar_t *text, int room)
+{
+    size_t length = 0, at_space = 0;
+
+    for (; text[length]; length++) {
+        if (text[length] == ' ')
+            at_space = length;
+        room -= wcwidth(text[length]);
+        if (room < 0)
+            return at_space ?: MAX(length, 1);
+    }
+    return length;
+}
+
+void kp_pen_paragraph(KpPen *pen, KpStyle style, const char *text, int max_rows)
+{
+    g_autofree wchar_t *characters = characters_of(text);
+    const wchar_t *rest = characters;
+    int margin = pen->column, rows = 0;
+
+    do {
+        size_t length = row_length(rest, pen->width - margin);
+
+        pen->column = margin;
+        if (++rows == max_rows)
+            put_within(pen, style, rest, pen->width);
+        else
+            put(pen, style, rest, length, pen->width);
+        kp_pen_end_row(pen, KP_STYLE_PLAIN);
+        rest += length + wcsspn(rest + length, L" ");
+    } while (*rest && rows != max_rows);
+}
+
+static wchar_t glyph_of(KpPart part)
+{
+    if (part == KP_PART_IDLE)
+        return is_utf8() ? L'\u00b7' : '.';
+    return is_utf8() && is_rich() ? L'\u25a0' : L"#xqpWTB"[part];
+}
+
+void kp_pen_budget(KpPen *pen, const KpBudget *budget, int width)
+{
+    uint64_t total_ns = kp_budget_total_ns(budget), sum_ns = 0;
+    int drawn = 0;
+
+    for (KpPart part = 0; total_ns && part < KP_N_PARTS; part++) {
+        sum_ns += budget->ns[part];
+        int end = (int)lround(kp_share(sum_ns, total_ns) * width);
+
+        repeat(pen, (KpStyle)part, glyph_of(part), end - drawn);
+        drawn = end;
+    }
+    repeat(pen, KP_STYLE_PLAIN, ' ', width - drawn);
+}
+
+void kp_pen_legend(KpPen *pen, const KpBudget *budget)
+{
+    for (KpPart part = 0; part < KP_N_PARTS; part++) {
+        double share = budget ? kp_budget_share(budget, part) : 1;
+
+        if (share < 0.005)
+            continue;
+        repeat(pen, (KpStyle)part, glyph_of(part), 1);
+        kp_pen_printf(pen, KP_STYLE_FAINT, " %s ",
+                      part == KP_PART_HALT_POLLING ? "polling" : kp_part_name(part));
+        if (budget && isnan(share))
+            kp_pen_text(pen, KP_STYLE_PLAIN, "-  ");
+        else if (budget)
+            kp_pen_printf(pen, KP_STYLE_PLAIN, "%.0f%%  ", 100 * share);
+    }
+    kp_pen_end_row(pen, KP_STYLE_PLAIN);
+}
+
+void kp_pen_meter(KpPen *pen, KpStyle style, double share, int width)
+{
+    int filled = share > 0 ? (int)lround(MIN(share, 1) * width) : 0;
+
+    repeat(pen, style, glyph_of(KP_PART_GUEST), filled);
+    repeat(pen, (KpStyle)KP_PART_IDLE, glyph_of(KP_PART_IDLE), width - filled);
+}
+
+void kp_pen_spark(KpPen *pen, KpStyle style, double share)
+{
+    const wchar_t *levels = is_utf8() ? L"\u2581\u2582\u2583\u2584\u2585\u2586\u2587" : L"_.-=+*#";
+
+    repeat(pen, style, isnan(share) ? ' ' : levels[lround(CLAMP(share, 0, 1) * 6)], 1);
+}
+
+bool kp_filter_matches(const char *filter, const char *text)
+{
+    return !*filter || (text && strcasestr(text, filter));
+}
+
+static bool row_matches(KpTable table, const char *row, const char *filter)
+{
+    for (size_t i = 0; i < table.n_columns; i++)
+        if (table.columns[i].kind == KP_COLUMN_TEXT && table.columns[i].heading &&
+            kp_filter_matches(filter, G_STRUCT_MEMBER(const char *, row, table.columns[i].offset)))
+            return true;
+    return !*filter;
+}
+
+/* A NULL row is the headings. */
+static char *cell_text(const KpColumn *column, const void *row)
+{
+    return row ? kp_cell_text(column, row) : g_strdup(column->heading);
+}
+
+static void draw_column(KpPen *pen, const KpColumn *column, bool last, const GPtrArray *rows)
+{
+    int width = 0;
+
+    for (guint i = 0; i < rows->len; i++) {
+        g_autofree char *text = cell_text(column, rows->pdata[i]);
+
+        width = MAX(width, kp_pen_width(text));
+    }
+    width = last && column->kind == KP_COLUMN_TEXT ? pen->width - pen->column - 1
+                                                   : MIN(width, MAX_CELL_COLUMNS);
+    for (guint i = 0; i < rows->len && width > 0; i++) {
+        g_autofree char *text = cell_text(column, rows->pdata[i]);
+        KpPen cell = *pen;
+
+        cell.row += (int)i;
+        cell.column++;
+        kp_pen_cell(&cell, i ? KP_STYLE_PLAIN : KP_STYLE_HEADING,
+                    column->kind == KP_COLUMN_TEXT ? width : -width, text);
+    }
+    pen->column += width + 2;
+}
+
+void kp_pen_table(KpPen *pen, KpTable table, const char *filter, int *first)
+{
+    g_autoptr(GPtrArray) rows = g_ptr_array_new();
+    int room = pen->bottom - pen->row - 1;
+    KpPen headings = *pen;
+    size_t last = 0;
+
+    if (room < 0)
+        return;
+    for (size_t i = 0; i < table.n_rows; i++)
+        if (row_matches(table, (const char *)table.rows + i * table.row_bytes, filter))
+            g_ptr_array_add(rows, (char *)table.rows + i * table.row_bytes);
+    *first = MAX(0, MIN(*first, (int)rows->len - room));
+    g_ptr_array_set_size(rows, MIN((int)rows->len, *first + room));
+    if (*first)
+        g_ptr_array_remove_range(rows, 0, *first);
+    g_ptr_array_insert(rows, 0, NULL);
+
+    kp_pen_end_row(&headings, KP_STYLE_HEADING);
+    for (size_t i = 0; i < table.n_columns; i++)
+        last = table.columns[i].heading ? i : last;
+    for (size_t i = 0; i <= last; i++)
+        if (table.columns[i].heading)
+            draw_column(pen, &table.columns[i], i == last, rows);
+    pen->row += (int)rows->len;
+    pen->column = 0;
+}

@@ -1,0 +1,52 @@
+#include "src/output/vm-tables.h"
+
+#include "base/text.h"
+
+static json_object *vm_json(const KpVmTables *tables, const KpVmRecord *vm, KpTable table)
+{
+    json_object *object = json_object_new_object();
+
+    json_object_object_add(object, "name", kp_json_text(vm->name));
+    json_object_object_add(object, "uuid", kp_json_text(vm->uuid));
+    json_object_object_add(object, "pid", json_object_new_int(vm->pid));
+    json_object_object_add(object, tables->key, kp_table_json(table, tables->limit));
+    return object;
+}
+
+void kp_vm_tables_write(const KpVmTables *tables, const KpPaths *paths, KpTablesFormat format,
+                        json_object *document, FILE *out)
+{
+    json_object *vms = json_object_new_array();
+    KpTable table = tables->layout;
+
+    json_object_object_add(document, "duration_s", kp_json_seconds(paths->profile->duration_ns));
+    json_object_object_add(document, "event", kp_json_text(paths->profile->event));
+    json_object_object_add(document, "lost_samples", kp_json_count(paths->profile->lost_samples));
+    json_object_object_add(document, "vms", vms);
+    if (format == KP_TABLES_CSV)
+        kp_table_write_csv_heading(table, true, out);
+
+    for (guint i = 0; i < paths->vms->len; i++) {
+        const KpVmPaths *vm = &g_array_index(paths->vms, KpVmPaths, i);
+        g_autoptr(GArray) rows = g_array_new(FALSE, FALSE, table.row_bytes);
+        g_autoptr(GStringChunk) strings = g_string_chunk_new(4096);
+        g_autofree char *caption = tables->fill(paths, vm, tables->data, rows, strings);
+        g_autofree char *title = kp_printable(vm->title);
+
+        table.rows = rows->data;
+        table.n_rows = rows->len;
+        if (format == KP_TABLES_JSON) {
+            json_object_array_add(vms, vm_json(tables, vm->record, table));
+        } else if (format == KP_TABLES_CSV) {
+            kp_table_write_csv_rows(table, tables->limit, vm->title, out);
+        } else {
+            fprintf(out, "%s%s: %s\n", i ? "\n" : "", title, caption);
+            if (rows->len)
+                kp_table_write_text(table, tables->limit, "  ", out);
+        }
+    }
+    if (format == KP_TABLES_JSON)
+        kp_json_write(document, out);
+    else
+        json_object_put(document);
+}

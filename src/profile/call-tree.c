@@ -1,0 +1,190 @@
+#include "src/profile/call-tree.h"
+
+#include <math.h>
+
+/* A path, and how far the tree has followed it. */
+typedef struct {
+    const KpPath *path;
+    uint32_t label;
+    uint16_t at;
+    bool from_leaf;
+} Cursor;
+
+/* The cursors that stand on one label. */
+typedef struct {
+    KpCallNode node;
+    Cursor *cursors;
+    size_t n_cursors;
+} Group;
+
+typedef struct {
+    const KpCallQuery *query;
+    KpAmount least;
+    GArray *nodes;
+} Builder;
+
+static int by_label(const void *left, const void *right)
+{
+    const Cursor *a = left, *b = right;
+
+    return (a->label > b->label) - (a->label < b->label);
+}
+
+static int heaviest_first(double a, double b)
+{
+    return (a < b) - (a > b);
+}
+
+static int by_total(const void *left, const void *right)
+{
+    return heaviest_first(((const Group *)left)->node.total.weight,
+                          ((const Group *)right)->node.total.weight);
+}
+
+static int by_self(const void *left, const void *right)
+{
+    return heaviest_first(((const Group *)left)->node.self.weight,
+                          ((const Group *)right)->node.self.weight)
+               ?: by_total(left, right);
+}
+
+static bool on_leaf(const Cursor *cursor)
+{
+    return cursor->at + 1U == cursor->path->n_labels;
+}
+
+static GArray *group_by_label(const Builder *builder, Cursor *cursors, size_t n_cursors)
+{
+    GArray *groups = g_array_new(FALSE, FALSE, sizeof(Group));
+
+    qsort(cursors, n_cursors, sizeof(Cursor), by_label);
+    for (Cursor *at = cursors, *end = cursors + n_cursors; at < end;) {
+        Group group = {.node.label = at->label, .cursors = at};
+
+        for (; at < end && at->label == group.node.label; at++, group.n_cursors++) {
+            kp_amount_add(&group.node.total, at->path->amount);
+            if (builder->query->callers ? at->from_leaf : on_leaf(at))
+                kp_amount_add(&group.node.self, at->path->amount);
+        }
+        if (group.node.total.weight >= builder->least.weight ||
+            group.node.total.baseline >= builder->least.baseline)
+            g_array_append_val(groups, group);
+    }
+    return groups;
+}
+
+/* Moves the group's cursors one step on, and returns how many have not run off their path. */
+static size_t advance(const Group *group, bool outwards)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < group->n_cursors; i++) {
+        Cursor cursor = group->cursors[i];
+
+        if (outwards ? cursor.at == 0 : on_leaf(&cursor))
+            continue;
+        cursor.at += outwards ? -1 : 1;
+        cursor.label = cursor.path->labels[cursor.at];
+        group->cursors[kept++] = cursor;
+    }
+    return kept;
+}
+
+static void add_level(Builder *builder, Cursor *cursors, size_t n_cursors, uint32_t depth)
+{
+    const KpCallQuery *query = builder->query;
+
+    if (n_cursors == 0)
+        return;
+    g_autoptr(GArray) groups = group_by_label(builder, cursors, n_cursors);
+    if (!query->by_name)
+        g_array_sort(groups, query->callers && depth == 0 ? by_self : by_total);
+    if (depth == 0 && query->max_roots)
+        g_array_set_size(groups, MIN(groups->len, query->max_roots));
+
+    for (guint i = 0; i < groups->len; i++) {
+        Group *group = &g_array_index(groups, Group, i);
+
+        group->node.depth = depth;
+        group->node.has_siblings = groups->len > 1;
+        group->node.last_sibling = i + 1 == groups->len;
+        g_array_append_val(builder->nodes, group->node);
+        add_level(builder, group->cursors, advance(group, query->callers), depth + 1);
+    }
+}
+
+static bool is_root(const KpLabel *label, const KpCallQuery *query)
+{
+    return query->symbol ? g_str_equal(label->text, query->symbol) : label->kind == KP_LABEL_CODE;
+}
+
+/* A recursive root is taken where the tree then shows all of the recursion. */
+static void add_roots(const KpPaths *paths, const KpPath *path, const KpCallQuery *query,
+                      const KpPath **last_seen_in, GArray *cursors)
+{
+    bool outermost_only = !query->callers && !query->symbol;
+
+    for (uint32_t step = 0; step < (outermost_only ? 1 : path->n_labels); step++) {
+        uint32_t at = query->callers ? path->n_labels - 1 - step : step;
+        Cursor cursor = {path, path->labels[at], at, at + 1 == path->n_labels};
+
+        if (last_seen_in[cursor.label] != path &&
+            (outermost_only || is_root(kp_labels_get(paths->labels, cursor.label), query)))
+            g_array_append_val(cursors, cursor);
+        last_seen_in[cursor.label] = path;
+    }
+}
+
+GArray *kp_call_tree_new(const KpPaths *paths, const KpVmPaths *vm, const KpCallQuery *query)
+{
+    g_autoptr(GArray) cursors = g_array_new(FALSE, FALSE, sizeof(Cursor));
+    g_autofree const KpPath **last_seen_in =
+        g_new0(const KpPath *, kp_labels_count(paths->labels) + 1);
+    Builder builder = {
+        .query = query,
+        .least = {.weight = MAX(vm->amount.weight * query->min_share, DBL_MIN),
+                  .baseline = MAX(vm->amount.baseline * query->min_share, DBL_MIN)},
+        .nodes = g_array_new(FALSE, FALSE, sizeof(KpCallNode)),
+    };
+
+    for (guint i = 0; i < vm->paths->len; i++)
+        add_roots(paths, &g_array_index(vm->paths, KpPath, i), query, last_seen_in, cursors);
+    add_level(&builder, (Cursor *)cursors->data, cursors->len, 0);
+    return builder.nodes;
+}
+
+static int by_change(const void *left, const void *right)
+{
+    const KpCallNode *a = left, *b = right;
+
+    return heaviest_first(fabs(a->self.weight - a->self.baseline),
+                          fabs(b->self.weight - b->self.baseline))
+               ?: heaviest_first(a->total.weight, b->total.weight);
+}
+
+GArray *kp_functions_new(const KpPaths *paths, const KpVmPaths *vm)
+{
+    uint32_t n_labels = kp_labels_count(paths->labels);
+    g_autofree const KpPath **last_seen_in = g_new0(const KpPath *, n_labels + 1);
+    g_autofree KpCallNode *sums = g_new0(KpCallNode, n_labels + 1);
+    GArray *functions = g_array_new(FALSE, FALSE, sizeof(KpCallNode));
+
+    for (guint i = 0; i < vm->paths->len; i++) {
+        const KpPath *path = &g_array_index(vm->paths, KpPath, i);
+
+        kp_amount_add(&sums[path->labels[path->n_labels - 1]].self, path->amount);
+        for (const uint32_t *label = path->labels; label < path->labels + path->n_labels; label++) {
+            if (last_seen_in[*label] != path)
+                kp_amount_add(&sums[*label].total, path->amount);
+            last_seen_in[*label] = path;
+        }
+    }
+    for (uint32_t label = 0; label < n_labels; label++) {
+        if (!last_seen_in[label] || (!sums[label].self.samples && sums[label].self.baseline == 0))
+            continue;
+        sums[label].label = label;
+        g_array_append_val(functions, sums[label]);
+    }
+    g_array_sort(functions, by_change);
+    return functions;
+}

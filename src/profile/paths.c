@@ -1,0 +1,183 @@
+#include "src/profile/paths.h"
+
+#include "base/units.h"
+
+bool kp_event_is_clock(const char *event)
+{
+    return event && (g_str_has_prefix(event, "cpu-clock") || g_str_has_prefix(event, "task-clock"));
+}
+
+static bool same_uuid(const KpVmRecord *a, const KpVmRecord *b)
+{
+    return *a->uuid && g_str_equal(a->uuid, b->uuid);
+}
+
+static bool same_name(const KpVmRecord *a, const KpVmRecord *b)
+{
+    return g_str_equal(a->name, b->name);
+}
+
+/* Gives each VM that has none yet the first of `unmatched` that is the same. */
+static void match(GArray *vms, GPtrArray *unmatched,
+                  bool (*same)(const KpVmRecord *, const KpVmRecord *))
+{
+    for (guint i = 0; i < vms->len; i++) {
+        KpVmPaths *vm = &g_array_index(vms, KpVmPaths, i);
+
+        for (guint j = 0; j < unmatched->len && !vm->baseline; j++)
+            if (same(vm->record, ((const KpVmProfile *)unmatched->pdata[j])->record))
+                vm->baseline = g_ptr_array_remove_index(unmatched, j);
+    }
+}
+
+static void add_baseline_vms(GArray *vms, const KpNamedProfile *baseline)
+{
+    g_autoptr(GPtrArray) unmatched = g_ptr_array_new();
+
+    for (guint i = 0; i < baseline->vms->len; i++)
+        g_ptr_array_add(unmatched, &g_array_index(baseline->vms, KpVmProfile, i));
+    /* One VM in each can only be meant to be compared, whatever they are called. */
+    if (vms->len == 1 && unmatched->len == 1)
+        g_array_index(vms, KpVmPaths, 0).baseline = g_ptr_array_remove_index(unmatched, 0);
+    match(vms, unmatched, same_uuid);
+    match(vms, unmatched, same_name);
+    for (guint i = 0; i < unmatched->len; i++) {
+        const KpVmProfile *gone = unmatched->pdata[i];
+
+        g_array_append_vals(vms, &(KpVmPaths){.record = gone->record, .baseline = gone}, 1);
+    }
+}
+
+static char *title_of(const GArray *vms, const KpVmRecord *record)
+{
+    const char *name = *record->name ? record->name : "[unknown]";
+
+    for (guint i = 0; i < vms->len; i++) {
+        const KpVmRecord *other = g_array_index(vms, KpVmPaths, i).record;
+
+        if (other != record && same_name(other, record))
+            return g_strdup_printf("%s (pid %d)", name, record->pid);
+    }
+    return g_strdup(name);
+}
+
+static double baseline_scale(const KpPaths *paths, const KpVmPaths *vm)
+{
+    if (!paths->compares_shares)
+        return kp_share(paths->profile->duration_ns, paths->baseline->duration_ns);
+    if (!vm->profile || !vm->profile->weight || !vm->baseline->weight)
+        return 1;
+    return kp_share(vm->profile->weight, vm->baseline->weight);
+}
+
+/* Until all are added, `numbers` may move, so a path holds its offset there. */
+static void add_stacks(KpPaths *paths, KpVmPaths *vm, bool of_baseline)
+{
+    const KpVmProfile *source = of_baseline ? vm->baseline : vm->profile;
+    double scale = source && of_baseline ? baseline_scale(paths, vm) : 0;
+
+    for (size_t i = 0; source && i < source->n_stacks; i++) {
+        const KpStack *stack = &source->stacks[i];
+        guint first = paths->numbers->len;
+        KpPath path = {.labels = GUINT_TO_POINTER(first)};
+
+        kp_labels_add_stack(paths->labels, of_baseline ? paths->baseline : paths->profile, stack,
+                            paths->numbers);
+        path.n_labels = paths->numbers->len - first;
+        path.amount = of_baseline ? (KpAmount){.baseline = (double)stack->weight * scale}
+                                  : (KpAmount){stack->samples, (double)stack->weight};
+        kp_amount_add(&vm->amount, path.amount);
+        g_array_append_val(vm->paths, path);
+    }
+}
+
+static int by_labels(const void *left, const void *right)
+{
+    const KpPath *a = left, *b = right;
+
+    for (uint32_t i = 0; i < MIN(a->n_labels, b->n_labels); i++)
+        if (a->labels[i] != b->labels[i])
+            return a->labels[i] < b->labels[i] ? -1 : 1;
+    return (int)a->n_labels - (int)b->n_labels;
+}
+
+static void sort_and_merge(GArray *array, const uint32_t *numbers)
+{
+    KpPath *paths = (KpPath *)array->data;
+    guint kept = 0;
+
+    for (guint i = 0; i < array->len; i++)
+        paths[i].labels = numbers + GPOINTER_TO_UINT(paths[i].labels);
+    g_array_sort(array, by_labels);
+    for (guint i = 0; i < array->len; i++) {
+        if (kept && by_labels(&paths[kept - 1], &paths[i]) == 0)
+            kp_amount_add(&paths[kept - 1].amount, paths[i].amount);
+        else
+            paths[kept++] = paths[i];
+    }
+    g_array_set_size(array, kept);
+}
+
+static void clear_vm(void *vm)
+{
+    g_free(((KpVmPaths *)vm)->title);
+    g_array_unref(((KpVmPaths *)vm)->paths);
+}
+
+static bool has_duration(const KpNamedProfile *profile)
+{
+    return profile->duration_ns && profile->duration_ns != KP_UNKNOWN;
+}
+
+static void list_vms(KpPaths *paths)
+{
+    for (guint i = 0; i < paths->profile->vms->len; i++) {
+        const KpVmProfile *vm = &g_array_index(paths->profile->vms, KpVmProfile, i);
+
+        g_array_append_vals(paths->vms, &(KpVmPaths){.record = vm->record, .profile = vm}, 1);
+    }
+    if (paths->baseline)
+        add_baseline_vms(paths->vms, paths->baseline);
+    for (guint i = 0; i < paths->vms->len; i++) {
+        KpVmPaths *vm = &g_array_index(paths->vms, KpVmPaths, i);
+
+        vm->title = title_of(paths->vms, vm->record);
+        vm->paths = g_array_new(FALSE, FALSE, sizeof(KpPath));
+    }
+}
+
+KpPaths *kp_paths_new(const KpNamedProfile *profile, const KpNamedProfile *baseline, bool by_text)
+{
+    KpPaths *paths = g_new(KpPaths, 1);
+
+    *paths = (KpPaths){
+        .profile = profile,
+        .baseline = baseline,
+        .compares_shares = baseline && (!has_duration(profile) || !has_duration(baseline) ||
+                                        g_strcmp0(profile->event, baseline->event) != 0),
+        .labels = kp_labels_new(by_text),
+        .vms = g_array_new(FALSE, FALSE, sizeof(KpVmPaths)),
+        .numbers = g_array_new(FALSE, FALSE, sizeof(uint32_t)),
+    };
+    g_array_set_clear_func(paths->vms, clear_vm);
+    list_vms(paths);
+    for (int of_baseline = 0; of_baseline <= 1; of_baseline++)
+        for (guint i = 0; i < paths->vms->len; i++)
+            add_stacks(paths, &g_array_index(paths->vms, KpVmPaths, i), of_baseline);
+
+    g_autofree uint32_t *renumbered = kp_labels_sort(paths->labels);
+    uint32_t *numbers = (uint32_t *)paths->numbers->data;
+    for (guint i = 0; i < paths->numbers->len; i++)
+        numbers[i] = renumbered[numbers[i]];
+    for (guint i = 0; i < paths->vms->len; i++)
+        sort_and_merge(g_array_index(paths->vms, KpVmPaths, i).paths, numbers);
+    return paths;
+}
+
+void kp_paths_free(KpPaths *paths)
+{
+    kp_labels_free(paths->labels);
+    g_array_unref(paths->vms);
+    g_array_unref(paths->numbers);
+    g_free(paths);
+}

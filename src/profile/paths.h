@@ -1,0 +1,53 @@
+/* src/profile/paths.h: each VM's stacks by name, side by side with a baseline's. */
+#pragma once
+
+#include "src/profile/labels.h"
+
+typedef struct {
+    uint64_t samples;
+    double weight;
+    double baseline; /* The baseline's weight, scaled to be comparable. */
+} KpAmount;
+
+static inline void kp_amount_add(KpAmount *sum, KpAmount amount)
+{
+    sum->samples += amount.samples;
+    sum->weight += amount.weight;
+    sum->baseline += amount.baseline;
+}
+
+typedef struct {
+    const uint32_t *labels; /* Outermost first. */
+    uint32_t n_labels;
+    KpAmount amount;
+} KpPath;
+
+typedef struct {
+    const KpVmRecord *record;
+    const KpVmProfile *profile;  /* NULL for a VM that only the baseline has. */
+    const KpVmProfile *baseline; /* NULL for one that it has not. */
+    char *title;                 /* Its name, and its pid if another VM has that name too. */
+    GArray *paths;               /* KpPath: distinct, in the order of their texts. */
+    KpAmount amount;
+} KpVmPaths;
+
+typedef struct {
+    const KpNamedProfile *profile;
+    const KpNamedProfile *baseline; /* NULL without one. */
+    /*
+     * The baseline is scaled to the profile's duration. Where they have different events or no
+     * durations this is set, and each of its VMs is scaled to the same total instead.
+     */
+    bool compares_shares;
+    KpLabels *labels;
+    GArray *vms; /* KpVmPaths */
+    GArray *numbers;
+} KpPaths;
+
+/* The profiles must outlive it. `by_text` is as for kp_labels_new(). */
+KpPaths *kp_paths_new(const KpNamedProfile *profile, const KpNamedProfile *baseline, bool by_text);
+void kp_paths_free(KpPaths *paths);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpPaths, kp_paths_free)
+
+/* Whether the event's weights are nanoseconds of CPU time. */
+bool kp_event_is_clock(const char *event);

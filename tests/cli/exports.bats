@@ -1,0 +1,197 @@
+load common
+load recordings
+
+setup() {
+    cd "$BATS_TEST_TMPDIR" || return
+    make_two_vms kvmprof.data
+}
+
+pprof() {
+    go tool pprof "$@"
+}
+
+need() {
+    command -v "$1" >/dev/null || skip "$1 is not installed"
+}
+
+@test "folded stacks go from the VM through its process and kernel to the host" {
+    diff - <(kvmprof report --format folded) <<'END'
+db1;cron;[exit CPUID];vcpu_run;handle_cpuid 50
+db1;cron;[guest user] 200
+db1;postgres;entry;vfs_read 100
+db1;postgres;entry;vfs_read;copy_page 500
+db1;postgres;entry;vfs_write;copy_page 150
+web1;[host];vcpu_run;copy_page 100
+web1;nginx;entry;tcp_send 400
+END
+}
+
+@test "folded counts follow the periods, and sum to the samples" {
+    make_recording pair.data event cycles vm a period 900 stack 100 guest . period 100 stack 100 host .
+    [[ $(kvmprof report -i pair.data --format folded) == $'a;guest 180\na;host 20' ]]
+}
+
+@test "a sample with no callers or no name stays under its VM" {
+    make_recording bare.data vm a stack 3 . stack 2 f .
+    [[ $(kvmprof report -i bare.data --format folded) == $'a;[guest kernel] 3\na;f 2' ]]
+}
+
+@test "callers have total and self shares, with the guest's function apart from the host's" {
+    diff - <(kvmprof report -d db1 --callers --limit 1) <<'END'
+db1: 1000 samples; under each function are its callers, down to 0.5%
+  TOTAL   SELF  MODE          FUNCTION
+  65.0%  65.0%  guest_kernel  copy_page
+  50.0%  50.0%  guest_kernel    |- vfs_read
+  50.0%  50.0%  guest_kernel    |  entry
+  50.0%  50.0%  task            |  postgres
+  15.0%  15.0%  guest_kernel    `- vfs_write
+  15.0%  15.0%  guest_kernel       entry
+  15.0%  15.0%  task               postgres
+END
+}
+
+@test "callees of one function" {
+    kvmprof report -d db1 --callees --symbol vfs_read --format json | check_json \
+        '.vms[0].callees | map([.depth, .symbol, .total, .self])
+            == [[0, "vfs_read", 0.6, 0.1], [1, "copy_page", 0.5, 0.5]]'
+    fails 1 "no stack has 'vfs'" report --callees --symbol vfs
+}
+
+@test "a recursive function counts once in its total" {
+    make_recording deep.data vm a stack 10 f g f g f . stack 10 h .
+    for tree in callers callees; do
+        kvmprof report -i deep.data --$tree --symbol f --format json |
+            check_json ".vms[0].$tree | .[0].total == 0.5 and length == 5"
+    done
+}
+
+@test "a baseline is matched by name across boots, and scaled to the same duration" {
+    make_recording old.data seconds 4 slide 0x200000 vm gone stack 4 f . \
+        vm db1 task postgres stack 1000 entry vfs_read copy_page . stack 1200 entry fsync .
+    kvmprof report --baseline old.data --format json | check_json '.unit == "cpus"
+        and (.vms | map(.name)) == ["db1", "web1", "gone"]
+        and (.vms[0].changes | .[0].symbol == "fsync" and .[0].change == -0.3
+            and any(.symbol == "copy_page" and .before == 0.25 and .after == 0.325))'
+    kvmprof report --baseline old.data | grep -E '^ +-30.0% +30.0% +0.0% .* fsync$'
+    kvmprof report --baseline old.data --format folded |
+        grep -Fx 'db1;postgres;entry;vfs_read;copy_page 500 500'
+}
+
+@test "a baseline of another event is compared by shares, with a word on that" {
+    make_recording old.data event cycles vm db1 period 77 stack 10 copy_page .
+    kvmprof report -d db1 --baseline old.data --format json 2>note |
+        check_json '.unit == "share" and .vms[0].changes[0].change == -0.35'
+    grep -q shares note
+}
+
+@test "options that do not go together are refused" {
+    fails 2 "--baseline" report --baseline kvmprof.data --format pprof
+    fails 2 "--callers" report --callers --format html
+    fails 2 "--symbol" report --symbol f --format folded
+    fails 1 "no sample fell in 'entry'" report --symbol entry
+    fails 1 "nothing.data" report --baseline nothing.data
+}
+
+@test "pprof reads the export, with the same totals and with labels" {
+    need go
+    kvmprof report --format pprof -o profile.pb.gz
+    pprof -sample_index=samples -top profile.pb.gz >top
+    grep -F 'of 1500 total' top
+    grep -E '^ +100 .* 600 .* vfs_read$' top
+    pprof -top profile.pb.gz | grep -F 'of 1500ms total'
+    pprof -sample_index=samples -tagfocus=vm=db1 -tagignore='vcpu=^[^1]' -top profile.pb.gz |
+        grep -F 'accounting for 250,'
+    pprof -sample_index=samples -tagfocus=mode=host_kernel -top profile.pb.gz |
+        grep -F 'accounting for 150,'
+}
+
+perf_report() {
+    perf kvm --host --guest "$@" report -i export.data --stdio -n -q --no-children -g none \
+        --sort comm,sym | awk 'NF { print $2, $3, $4, $NF }'
+}
+
+@test "perf names one VM's functions and callers from its kallsyms" {
+    need perf
+    kvmprof report -d db1 --format perf | cat >export.data
+    perf_report --guestkallsyms=kvmprof.data.kallsyms >rows
+    grep -Fx '650 db1 [g] copy_page' rows
+    [[ $(awk '{ sum += $1 } END { print sum }' rows) == 1000 ]]
+    perf kvm --host --guest --guestkallsyms=kvmprof.data.kallsyms report -i export.data --stdio \
+        --no-children -g folded,0,caller,count | grep -F '500 entry;vfs_read;copy_page'
+}
+
+@test "perf names several VMs' functions under --guestmount" {
+    need perf
+    kvmprof report --guest-only --format perf -o export.data
+    for pid in 1000 2000; do
+        install -D kvmprof.data.kallsyms mount/$pid/proc/kallsyms
+    done
+    perf_report --guestmount=mount >rows
+    grep -Fx '650 db1 [g] copy_page' rows
+    grep -Fx '400 web1 [g] tcp_send' rows
+    [[ $(awk '{ sum += $1 } END { print sum }' rows) == 1350 ]]
+}
+
+@test "kvmprof reads its own perf export, cut to a range of time" {
+    kvmprof report -d web1 --time 0,1 --format perf -o export.data
+    kvmprof report -i export.data --guestkallsyms kvmprof.data.kallsyms --format json |
+        check_json '.vms[0].symbols[0] | .symbol == "tcp_send" and .samples == 200'
+}
+
+# every_output ARGUMENT...: all that report can write, with what it says on the side.
+every_output() {
+    local view
+    for view in --format={text,json,csv,folded,html} --{callers,callees} \
+        {--callers,--baseline=kvmprof.data}\ --format={text,json,csv} \
+        --baseline=kvmprof.data\ --format={folded,html}; do
+        # shellcheck disable=SC2086
+        kvmprof report $view "$@" 2>&1
+    done
+    kvmprof report --format pprof "$@" 2>/dev/null | gzip -d | tr -d '\0-\37'
+}
+
+@test "only the perf export has a guest's addresses" {
+    every_output >all
+    run -1 grep -aEi 'ffffffff81|18446744071' all
+}
+
+@test "--redact leaves no VM, task or host name in any format" {
+    make_recording kvmprof.data host rack7 vm db1 waits 50 1 task postgres stack 9 copy_page . \
+        note 'db1 on rack7 does not fit /home/alice/syms' vm web1 stack 1 f .
+    names='db1|web1|rack7|postgres|c0ffee|alice'
+    [[ $(every_output | grep -aEo "$names" | sort -u | wc -l) == 6 ]]
+    every_output --redact >all
+    kvmprof report --format perf --redact >>all
+    run -1 grep -aEo "$names" all
+    grep -aFx 'vm-1;task-1;copy_page 9' all
+}
+
+@test "--redact still takes real names in its options" {
+    sed s/tcp_send/from_file/ kvmprof.data.kallsyms >web1.kallsyms
+    kvmprof report --redact -d web1 --guestkallsyms web1=web1.kallsyms --guest-only --format folded |
+        grep -Ex 'vm-1;task-[0-9];entry;from_file 400'
+}
+
+@test "hostile names stay text" {
+    make_hostile kvmprof.data
+    every_output >all
+    run -1 grep -a $'\e' all
+
+    kvmprof report --format folded >folded
+    [[ $(wc -l <folded) == 2 ]]
+    awk -F ';' 'NR == 1 && !(NF == 4 && /x2012 7$/) { exit 1 }' folded
+    kvmprof report --callers --format csv >csv
+    run -1 grep -E '(^|,)"?=' csv
+    kvmprof report --callees --format json | check_json '.vms[0].callees[0].symbol[:6] == "=a;b,\""'
+    kvmprof report --format html >page
+    [[ $(grep -o '</script>\|<img' page | wc -l) == 2 ]]
+    kvmprof report --format perf | grep -aF '\x1b[2J\x0a'
+}
+
+@test "an export replaces a planted link, and does not follow it" {
+    echo precious >target
+    ln -s target page.html
+    kvmprof report --format html -o page.html || true
+    [[ $(<target) == precious ]]
+    fails 1 "No space left" report --format pprof -o /dev/full
+}

@@ -1,0 +1,246 @@
+/*
+ * tests/cli/make-recording.c: writes a recording whose right reports are known.
+ *
+ *     make-recording FILE [host NAME] [event NAME] [seconds N] [slide N] [vm ...]...
+ *     vm NAME [waits PERCENT VM_INDEX] [SETTING... stack COUNT FRAME... .]...
+ *     SETTING: vcpu N | period N | mode MODE | task NAME | exit REASON | note TEXT
+ *
+ * Frames go outermost first. `slide` moves every address, as another boot does. FILE.kallsyms gets
+ * the guest kernel's symbols.
+ */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/units.h"
+#include "src/files/recorder.h"
+
+#define TEXT_START UINT64_C(0xffffffff81000000)
+#define FUNCTION_BYTES 64
+#define START_NS KP_NS_PER_S
+#define VCPUS 2
+#define MAX_VMS 256
+
+static struct {
+    char **word;
+    KpSink *sink;
+    KpRunRecord run;
+    uint64_t seconds, text;
+    GPtrArray *functions;
+    uint32_t n_vms, n_contexts;
+    struct {
+        uint32_t percent, holder;
+    } waits[MAX_VMS];
+    KpSample sample;
+    KpContextRecord context;
+} made = {.run = KP_RUN_RECORD__INIT, .seconds = 1, .text = TEXT_START};
+
+static bool takes(const char *keyword)
+{
+    bool found = g_strcmp0(*made.word, keyword) == 0;
+
+    made.word += found;
+    return found;
+}
+
+static char *text(void)
+{
+    if (!*made.word)
+        g_error("a word is missing");
+    return *made.word++;
+}
+
+static uint64_t number(void)
+{
+    return g_ascii_strtoull(text(), NULL, 0);
+}
+
+static void add_vm(char *name)
+{
+    KpVmRecord vm = KP_VM_RECORD__INIT;
+    KpKernelRecord kernel = KP_KERNEL_RECORD__INIT;
+    g_autofree char *uuid = g_strdup_printf("c0ffee00-0000-4000-8000-%012x", g_str_hash(name));
+
+    vm.vm = kernel.vm = made.n_vms++;
+    vm.name = vm.platform_id = name;
+    vm.uuid = uuid;
+    vm.pid = 1000 * (int)made.n_vms;
+    vm.state = "running";
+    vm.platform = "libvirt";
+    vm.selected = true;
+    KP_SINK_SEND(made.sink, VM, vm, &vm);
+    for (uint32_t vcpu = 0; vcpu < VCPUS; vcpu++) {
+        KpThreadRecord thread = KP_THREAD_RECORD__INIT;
+
+        thread.thread = VCPUS * vm.vm + vcpu;
+        thread.vm = vm.vm;
+        thread.tid = vm.pid + 1 + (int)vcpu;
+        thread.vcpu = vcpu;
+        thread.comm = name;
+        KP_SINK_SEND(made.sink, THREAD, thread, &thread);
+    }
+    kernel.anchor_symbol = "_text";
+    kernel.anchor_address = made.text;
+    KP_SINK_SEND(made.sink, KERNEL, kernel, &kernel);
+    made.sample = (KpSample){.thread = VCPUS * vm.vm, .period = KP_NS_PER_MS};
+    made.context = (KpContextRecord)KP_CONTEXT_RECORD__INIT;
+}
+
+static uint64_t address_of(char *function)
+{
+    KpSymbolRecord symbol = KP_SYMBOL_RECORD__INIT;
+    guint index = made.functions->len;
+
+    if (!g_ptr_array_find_with_equal_func(made.functions, function, g_str_equal, &index))
+        g_ptr_array_add(made.functions, function);
+    symbol.vm = made.n_vms - 1;
+    symbol.mode = made.sample.mode;
+    symbol.start = made.text + FUNCTION_BYTES * (uint64_t)index;
+    symbol.size = FUNCTION_BYTES;
+    symbol.name = function;
+    KP_SINK_SEND(made.sink, SYMBOL, symbol, &symbol);
+    return symbol.start + FUNCTION_BYTES / 2;
+}
+
+static void add_stack(uint64_t count)
+{
+    uint64_t frames[KP_MAX_CALLERS + 1], *leaf = frames + G_N_ELEMENTS(frames);
+    KpSample sample = made.sample;
+
+    while (!takes(".") && leaf > frames)
+        *--leaf = address_of(text());
+    if (leaf < frames + G_N_ELEMENTS(frames)) {
+        sample.address = *leaf;
+        sample.kernel_callers = leaf + 1;
+        sample.n_kernel_callers = frames + KP_MAX_CALLERS - leaf;
+    }
+    if (*made.context.guest_comm || *made.context.exit_reason) {
+        sample.context = made.context.context = ++made.n_contexts;
+        KP_SINK_SEND(made.sink, CONTEXT, context, &made.context);
+    }
+    sample.stack_complete = true;
+    for (uint64_t i = 0; i < count; i++) {
+        sample.time_ns = START_NS + made.seconds * KP_NS_PER_S / count * i;
+        kp_sink_samples(made.sink, &sample, 1);
+    }
+}
+
+static KpMode mode_named(const char *name)
+{
+    KpMode mode = 0;
+
+    while (mode < KP_MODE_UNKNOWN && !g_str_equal(name, kp_mode_name(mode)))
+        mode++;
+    return mode;
+}
+
+static void read_vms(void)
+{
+    while (*made.word) {
+        if (made.n_vms < MAX_VMS && takes("vm"))
+            add_vm(text());
+        else if (takes("waits")) {
+            made.waits[made.n_vms - 1].percent = number();
+            made.waits[made.n_vms - 1].holder = number();
+        } else if (takes("vcpu"))
+            made.sample.thread = VCPUS * (made.n_vms - 1) + number();
+        else if (takes("period"))
+            made.sample.period = number();
+        else if (takes("mode"))
+            made.sample.mode = mode_named(text());
+        else if (takes("task"))
+            made.context.guest_comm = text();
+        else if (takes("exit"))
+            made.context.exit_reason = text();
+        else if (takes("note"))
+            kp_sink_note(made.sink, made.n_vms - 1, text());
+        else if (takes("stack"))
+            add_stack(number());
+        else
+            g_error("unknown word %s", *made.word);
+    }
+}
+
+/* Each VM's first vCPU runs whenever it does not wait, and the second is idle. */
+static void add_interval(uint64_t second)
+{
+    KpInterval interval = KP_INTERVAL__INIT;
+    KpThreadTime times[VCPUS * MAX_VMS], *time_list[VCPUS * MAX_VMS];
+    KpBlame blames[MAX_VMS], *blame_list[MAX_VMS];
+
+    for (uint32_t thread = 0; thread < VCPUS * made.n_vms; thread++) {
+        KpThreadTime *time = time_list[thread] = &times[thread];
+        uint32_t vm = thread / VCPUS;
+
+        kp_thread_time__init(time);
+        time->thread = thread;
+        if (thread % VCPUS)
+            continue;
+        kp_blame__init(blame_list[vm] = &blames[vm]);
+        blames[vm].holder_case = KP_BLAME__HOLDER_VM;
+        blames[vm].vm = made.waits[vm].holder;
+        blames[vm].time_us = time->waiting_us = UINT64_C(10000) * made.waits[vm].percent;
+        time->guest_us = 1000000 - time->waiting_us;
+        time->blame = &blame_list[vm];
+        time->n_blame = time->waiting_us > 0;
+    }
+    interval.start_ns = START_NS + second * KP_NS_PER_S;
+    interval.end_ns = interval.start_ns + KP_NS_PER_S;
+    interval.threads = time_list;
+    interval.n_threads = VCPUS * made.n_vms;
+    interval.has_blame = true;
+    KP_SINK_SEND(made.sink, INTERVAL, interval, &interval);
+}
+
+static void read_run(void)
+{
+    char *event = "cpu-clock";
+
+    if (takes("host"))
+        made.run.host_name = text();
+    if (takes("event"))
+        event = text();
+    if (takes("seconds"))
+        made.seconds = number();
+    if (takes("slide"))
+        made.text += number();
+    made.run.start_ns = START_NS;
+    made.run.machine = "x86_64";
+    made.run.has_stacks = made.run.has_guest_stacks = made.run.has_tasks = true;
+    made.run.events = &event;
+    made.run.n_events = 1;
+    KP_SINK_SEND(made.sink, RUN, run, &made.run);
+    made.run.events = NULL;
+}
+
+static bool write_kallsyms(const char *recording)
+{
+    g_autofree char *path = g_strconcat(recording, ".kallsyms", NULL);
+    g_autoptr(GString) lines = g_string_new(NULL);
+
+    g_ptr_array_add(made.functions, "_etext");
+    for (guint i = 0; i < made.functions->len; i++)
+        g_string_append_printf(lines, "%" PRIx64 " T %s\n",
+                               made.text + FUNCTION_BYTES * (uint64_t)i,
+                               (char *)made.functions->pdata[i]);
+    return g_file_set_contents(path, lines->str, -1, NULL);
+}
+
+int main(G_GNUC_UNUSED int argc, char **argv)
+{
+    KpClockRecord clock = KP_CLOCK_RECORD__INIT;
+
+    made.word = argv + 1;
+    const char *path = text();
+    g_autoptr(KpRecorder) recorder = kp_recorder_new(path);
+    made.sink = kp_recorder_sink(recorder);
+    made.functions = g_ptr_array_new();
+    g_ptr_array_add(made.functions, "_text");
+    read_run();
+    read_vms();
+    for (uint64_t second = 0; second < made.seconds; second++)
+        add_interval(second);
+    clock.time_ns = START_NS + made.seconds * KP_NS_PER_S;
+    clock.last = true;
+    KP_SINK_SEND(made.sink, CLOCK, clock, &clock);
+    return !(kp_recorder_flush(recorder, NULL) && write_kallsyms(path));
+}
