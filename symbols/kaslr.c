@@ -253,16 +253,21 @@ KpFit kp_kaslr_fit(const KpSymtab *table, const KpKernelFacts *facts, uint64_t *
     KpFit fit = KP_FIT_PLAUSIBLE;
 
     if (anchored) {
+        /* Another boot is hardly ever at the same random place. */
+        bool same_draw = linked == facts->anchor_address && kp_kaslr_is_randomized(table);
+
         *offset = facts->anchor_address - linked;
         fit = fit_at_anchor(&image, facts, *offset);
         if (fit == KP_FIT_OTHER_KERNEL || facts->n_starts >= MIN_PROVING_STARTS)
             return fit;
+        if (same_draw)
+            fit = KP_FIT_PROVEN;
     }
 
     /* perf takes its anchor from a file too, which may have been another guest's. */
     Tally found = tally(&image, *offset, (const uint64_t *)chosen->data, chosen->len);
     bool agreed = agrees(&image, found, chosen->len);
-    if (agreed && fit == KP_FIT_PROVEN && (found.astray == 0 || chosen->len < 100))
+    if (agreed && fit == KP_FIT_PROVEN)
         return fit;
     if (search(&image, chosen, offset))
         return KP_FIT_PROVEN;

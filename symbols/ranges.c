@@ -3,6 +3,8 @@
 /* Code comes in clusters, such as a kernel and its modules, with far more than this between. */
 #define CLUSTER_GAP_BYTES (UINT64_C(4) << 20)
 #define BUCKETS_PER_RANGE 2
+/* Nearly every bucket has no more ranges than this, and they are compared without a branch. */
+#define SCANNED 4
 
 /* A cluster is cut into equal buckets, and each knows the last range to start before it does. */
 typedef struct {
@@ -17,6 +19,7 @@ struct KpRanges {
     GArray *clusters;
     uint32_t *buckets;
     uint32_t n_buckets;
+    uint32_t *offsets; /* Each start within its cluster: small enough to stay in the CPU's cache. */
 };
 
 static void add_cluster(KpRanges *ranges, uint32_t first, uint32_t last)
@@ -37,6 +40,8 @@ static void add_cluster(KpRanges *ranges, uint32_t first, uint32_t last)
         buckets[bucket] = at;
     }
     buckets[cluster.n_buckets] = last;
+    for (uint32_t i = first; i <= last; i++)
+        ranges->offsets[i] = (uint32_t)(sorted[i].start - cluster.start);
     ranges->n_buckets += cluster.n_buckets + 1;
     g_array_append_val(ranges->clusters, cluster);
 }
@@ -49,8 +54,10 @@ KpRanges *kp_ranges_new(const KpRange *sorted, size_t n_ranges)
     ranges->sorted = sorted;
     ranges->clusters = g_array_new(false, false, sizeof(Cluster));
     ranges->buckets = g_new(uint32_t, n_ranges * (BUCKETS_PER_RANGE + 1));
+    ranges->offsets = g_new0(uint32_t, n_ranges + SCANNED);
     for (uint32_t i = 0; i < n_ranges; i++) {
-        if (i + 1 == n_ranges || sorted[i + 1].start - sorted[i].start > CLUSTER_GAP_BYTES) {
+        if (i + 1 == n_ranges || sorted[i + 1].start - sorted[i].start > CLUSTER_GAP_BYTES ||
+            sorted[i + 1].start - sorted[first].start > UINT32_MAX) {
             add_cluster(ranges, first, i);
             first = i + 1;
         }
@@ -76,12 +83,18 @@ const KpRange *kp_ranges_find(const KpRanges *ranges, uint64_t address)
     if (!cluster)
         return NULL;
 
-    uint64_t nth = MIN((address - cluster->start) >> cluster->shift, cluster->n_buckets - 1);
-    const uint32_t *bucket = ranges->buckets + cluster->first_bucket + nth;
-    const KpRange *range = ranges->sorted + bucket[0];
+    uint64_t offset = address - cluster->start;
+    const uint32_t *bucket = ranges->buckets + cluster->first_bucket +
+                             MIN(offset >> cluster->shift, cluster->n_buckets - 1);
+    size_t first = bucket[0];
+    size_t n_left = bucket[1] - first + 1;
 
-    for (size_t n_left = bucket[1] - bucket[0] + 1; n_left > 1; n_left -= n_left / 2)
-        range += range[n_left / 2].start <= address ? n_left / 2 : 0;
+    for (; n_left > SCANNED; n_left -= n_left / 2)
+        first += ranges->offsets[first + n_left / 2] <= offset ? n_left / 2 : 0;
+
+    const KpRange *range = ranges->sorted + first;
+    for (size_t i = 1; i < SCANNED; i++)
+        range += (i < n_left) & (ranges->offsets[first + i] <= offset);
     return address - range->start < range->size_bytes ? range : NULL;
 }
 
@@ -91,6 +104,7 @@ void kp_ranges_free(KpRanges *ranges)
         return;
     g_array_unref(ranges->clusters);
     g_free(ranges->buckets);
+    g_free(ranges->offsets);
     g_free(ranges);
 }
 

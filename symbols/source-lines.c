@@ -82,6 +82,7 @@ KpSourceLines *kp_source_lines_new(const KpElf *elf)
     lines->dwfl = dwfl_begin(&callbacks);
     if (fd < 0)
         return NULL;
+    lseek(fd, 0, SEEK_SET); /* zlib reads from where an earlier reader stopped. */
     lines->module = dwfl_report_offline(lines->dwfl, "", "", fd);
     if (!lines->module) {
         close(fd);

@@ -9,12 +9,14 @@
 #define MAX_GUESSED_BYTES (UINT64_C(1) << 20)
 /* From Linux 6.4 a module's data lies apart. Another's code between them needs more than this. */
 #define MAX_UNSHARED_BYTES (3 * PAGE_BYTES)
-#define MAX_MODULES ((1U << 24) - 1)
+#define MAX_MODULES ((1U << 22) - 1)
 
 typedef struct {
     uint64_t address;
     uint32_t name; /* Offset in Table.strings. */
-    uint32_t module : 24;
+    uint32_t module : 22;
+    uint32_t is_label : 1;
+    uint32_t ends_text : 1;
     uint32_t type : 8;
 } Entry;
 
@@ -71,6 +73,18 @@ static uint32_t module_number(Table *table, const char *name)
     return table->last_module;
 }
 
+/* Arm's mapping symbols and the assembler's local labels lie inside functions. */
+static bool is_label(const char *name)
+{
+    return name[0] == '$' || (name[0] == '.' && name[1] == 'L');
+}
+
+static bool ends_text(const char *name)
+{
+    return name[0] == '_' && name[1] == 'e' &&
+           (strcmp(name, "_etext") == 0 || strcmp(name, "_einittext") == 0);
+}
+
 void kp_symtab_add_counted(KpSymtab *symtab, const KpSymbol *symbol, size_t name_length)
 {
     Table *table = symtab->table;
@@ -88,15 +102,18 @@ void kp_symtab_add_counted(KpSymtab *symtab, const KpSymbol *symbol, size_t name
         table->sizes = g_new0(uint32_t, table->capacity);
     if (table->sizes)
         table->sizes[table->n_entries] = (uint32_t)MIN(symbol->size_bytes, UINT32_MAX);
+    g_string_set_size(table->strings, name + name_length + 1);
+
+    char *copy = memcpy(table->strings->str + name, symbol->name, name_length);
+    copy[name_length] = '\0';
     table->entries[table->n_entries++] = (Entry){
         .address = symbol->address,
         .name = (uint32_t)name,
         .module = module_number(table, symbol->module),
+        .is_label = is_label(copy),
+        .ends_text = ends_text(copy),
         .type = (uint8_t)symbol->type,
     };
-    g_string_set_size(table->strings, name + name_length + 1);
-    memcpy(table->strings->str + name, symbol->name, name_length);
-    table->strings->str[name + name_length] = '\0';
 }
 
 void kp_symtab_add(KpSymtab *symtab, const KpSymbol *symbol)
@@ -125,18 +142,6 @@ static bool is_absolute(const Entry *entry)
 static bool is_code(const Entry *entry)
 {
     return entry->type == 't' || entry->type == 'T' || entry->type == 'w' || entry->type == 'W';
-}
-
-/* Arm's mapping symbols and the assembler's local labels lie inside functions. */
-static bool is_label(const char *name)
-{
-    return name[0] == '$' || (name[0] == '.' && name[1] == 'L');
-}
-
-static bool ends_text(const char *name)
-{
-    return name[0] == '_' && name[1] == 'e' &&
-           (strcmp(name, "_etext") == 0 || strcmp(name, "_einittext") == 0);
 }
 
 /* A linker's mark, padding, or a second door to a function that is better known by another. */
@@ -215,7 +220,7 @@ static uint32_t choose_name(const Table *table, const uint32_t *aliases, size_t 
     for (size_t i = 0; i < n_aliases; i++) {
         const Entry *entry = &table->entries[aliases[i]];
 
-        if (ends_text(name_of(table, entry)))
+        if (entry->ends_text)
             return KP_NO_FUNCTION;
         if (is_code(entry) &&
             (best == KP_NO_FUNCTION || merit(table, aliases[i]) > merit(table, best)))
@@ -278,7 +283,7 @@ void kp_symtab_finish(KpSymtab *symtab)
     kp_ranges_sort(table->extents);
     table->extent_index = kp_ranges_new((KpRange *)table->extents->data, table->extents->len);
     for (uint32_t i = 0; i < table->n_entries; i++)
-        if (!is_absolute(&table->entries[i]) && !is_label(name_of(table, &table->entries[i])))
+        if (!is_absolute(&table->entries[i]) && !table->entries[i].is_label)
             order[n++] = i;
     sort_by_address(table->entries, order, n);
     add_functions(table, order, n);

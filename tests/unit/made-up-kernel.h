@@ -1,0 +1,46 @@
+/* tests/unit/made-up-kernel.h: symbol tables, samples and ELF files for the tests of names. */
+#pragma once
+
+#include "src/profile/names.h"
+
+#define KP_TEST_LINK UINT64_C(0xffffffff81000000)
+#define KP_TEST_KASLR UINT64_C(0x1e000000)
+#define KP_TEST_MODULE UINT64_C(0xffffffffc0100000)
+#define KP_TEST_N_FUNCTIONS 20000
+
+/*
+ * The kallsyms of a kernel at KP_TEST_LINK + `offset`, with functions PREFIX0, PREFIX1 and so on.
+ * Each `build` has other sizes. With `module`, that has read_sector and write_sector.
+ */
+char *kp_test_kallsyms(uint32_t build, uint64_t offset, const char *prefix, const char *module);
+KpSymtab *kp_test_parse(const char *kallsyms, GError **error);
+/* Addresses as a CPU gives them: of instructions, and now and then a function's first. */
+GArray *kp_test_samples(const KpSymtab *table, size_t n_samples);
+uint64_t kp_test_address(const KpSymtab *table, const char *name);
+
+/* For a suite's .init and .fini: each test runs in an empty directory. */
+void kp_test_enter_directory(void);
+void kp_test_leave_directory(void);
+void kp_test_write(const char *path, const char *text);
+/* Runs a shell command, which must succeed, and returns its output without the last newline. */
+char *kp_test_shell(const char *format, ...) G_GNUC_PRINTF(1, 2);
+#define kp_test_run(...) g_free(kp_test_shell(__VA_ARGS__))
+
+/* A sink that gives its records to `names`, and keeps the rest. */
+typedef struct {
+    KpSink sink;
+    KpNames *names;
+    GArray *samples;
+    GString *notes;
+    unsigned n_symbols;
+    uint32_t exits_boot;
+} KpNameReader;
+
+/* `files` may be NULL. */
+KpNameReader kp_name_reader(const KpSymbolFiles *files);
+void kp_name_reader_clear(KpNameReader *reader);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(KpNameReader, kp_name_reader_clear)
+/* Sends the VM "vmINDEX", and a thread with the same index. */
+void kp_test_send_vm(KpSink *sink, uint32_t index, int pid);
+/* "symbol module", with "-" for what is unknown. It lasts until the next call. */
+const char *kp_test_name(KpNames *names, KpSpace space, uint64_t address);
