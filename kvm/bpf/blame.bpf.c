@@ -75,7 +75,10 @@ struct task_struct___before_5_14 {
 /* A stint lasts until the next one starts. */
 struct stint {
     __u64 start_ns;
-    struct kp_holder holder;
+    __u32 tgid;
+    __u32 tid;
+    __u64 comm[2];
+    __u64 task; /* It may have been freed by the time that the log is read. */
 };
 
 struct log {
@@ -139,15 +142,25 @@ static __always_inline struct stint *add_stint(struct log *log, __u64 start_ns)
 
 static __always_inline void log_task(struct log *log, struct task_struct *task, __u64 start_ns)
 {
-    struct kp_holder *holder = &add_stint(log, start_ns)->holder;
+    struct stint *stint = add_stint(log, start_ns);
     const __u64 *comm = (const __u64 *)task->group_leader->comm;
 
-    holder->tgid = task->tgid;
-    holder->tid = task->pid;
-    holder->comm[0] = comm[0];
-    holder->comm[1] = comm[1];
-    holder->cgroup_id = task->cgroups->dfl_cgrp->kn->id;
-    holder->is_kernel_thread = task->flags & PF_KTHREAD;
+    stint->tgid = task->tgid;
+    stint->tid = task->pid;
+    stint->comm[0] = comm[0];
+    stint->comm[1] = comm[1];
+    stint->task = (__u64)task;
+}
+
+/* The cgroup is four cache misses away, too many for each switch. */
+static __always_inline void describe(struct kp_holder *holder, const struct stint *stint)
+{
+    struct task_struct *task = (struct task_struct *)stint->task;
+
+    if (BPF_CORE_READ(task, pid) != stint->tid)
+        return;
+    holder->cgroup_id = BPF_CORE_READ(task, cgroups, dfl_cgrp, kn, id);
+    holder->is_kernel_thread = BPF_CORE_READ(task, flags) & PF_KTHREAD;
 }
 
 /* Global functions are verified once, whatever calls them, and take only numbers. */
@@ -157,21 +170,23 @@ __noinline int charge_stint(__u32 cpu, __u32 is_coarse, __u64 age, __u64 victim,
     if (!both)
         return 0;
 
-    struct kp_holder *holder = &stint_before(is_coarse ? &both->coarse : &both->exact, age)->holder;
-    struct kp_charge_key key = {(__u32)victim, holder->tgid,
-                                holder->tgid == victim >> 32 ? holder->tid : 0};
+    struct stint *stint = stint_before(is_coarse ? &both->coarse : &both->exact, age);
+    struct kp_charge_key key = {(__u32)victim, stint->tgid,
+                                stint->tgid == victim >> 32 ? stint->tid : 0};
     struct kp_charge *charge = bpf_map_lookup_elem(&charges, &key);
 
     if (charge) {
         charge->ns += ns;
         /* A process that has just begun changes its name. */
-        charge->holder = *holder;
-    } else {
-        struct kp_charge first = {ns, *holder};
-
-        if (bpf_map_update_elem(&charges, &key, &first, BPF_NOEXIST))
-            __sync_fetch_and_add(&lost_ns, ns);
+        charge->holder.comm[0] = stint->comm[0];
+        charge->holder.comm[1] = stint->comm[1];
+        return 0;
     }
+
+    struct kp_charge first = {ns, {stint->tgid, stint->tid, {stint->comm[0], stint->comm[1]}}};
+    describe(&first.holder, stint);
+    if (bpf_map_update_elem(&charges, &key, &first, BPF_NOEXIST))
+        __sync_fetch_and_add(&lost_ns, ns);
     return 0;
 }
 
@@ -346,8 +361,12 @@ int BPF_PROG(on_switch, bool preempt, struct task_struct *prev, struct task_stru
 
     struct stint *ended = stint_before(&both->exact, 0);
     __u64 grid_ns = ((ended->start_ns >> GRID_SHIFT) + 1) << GRID_SHIFT;
-    if (grid_ns <= now_ns)
-        add_stint(&both->coarse, grid_ns)->holder = ended->holder;
+    if (grid_ns <= now_ns) {
+        struct stint *sample = add_stint(&both->coarse, grid_ns);
+
+        *sample = *ended;
+        sample->start_ns = grid_ns;
+    }
 
     if ((thread = find_watched(prev->pid)))
         depart(prev, thread, preempt, now_ns);
@@ -396,13 +415,12 @@ int settle(struct bpf_raw_tracepoint_args *context)
         return 0;
     if (!both->exact.n_stints) {
         __u64 start_ns = BPF_CORE_READ(current, sched_info.last_arrival);
-        struct kp_holder *holder = &add_stint(&both->exact, start_ns)->holder;
+        struct stint *stint = add_stint(&both->exact, start_ns);
 
-        holder->tgid = bpf_get_current_pid_tgid() >> 32;
-        holder->tid = bpf_get_current_pid_tgid();
-        holder->cgroup_id = bpf_get_current_cgroup_id();
-        holder->is_kernel_thread = BPF_CORE_READ(current, flags) & PF_KTHREAD;
-        bpf_get_current_comm(holder->comm, sizeof(holder->comm));
+        stint->tgid = bpf_get_current_pid_tgid() >> 32;
+        stint->tid = bpf_get_current_pid_tgid();
+        stint->task = (__u64)current;
+        bpf_get_current_comm(stint->comm, sizeof(stint->comm));
     }
     charge(both, cpu, thread, victim, wait_ns, now_ns);
     thread->charged_until_ns = now_ns;

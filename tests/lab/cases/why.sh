@@ -103,6 +103,19 @@ test_names_a_host_process() {
         | .name == "sha256sum" and .kind == "task" and .pid == $pid and .cgroup != null)'
 }
 
+test_splits_a_wait_among_a_storm_of_switches_and_short_lived_tasks() {
+    guest pin vm2 1
+    guest load vm2 user
+    taskset -c 1 perf bench sched pipe -l 100000 &
+    taskset -c 1 bash -c 'while :; do busybox seq 20000 >/dev/null; done' &
+    why >why.json
+    # shellcheck disable=SC2046 # A list of pids.
+    kill $(cat /proc/"$(jobs -p | head -n 1)"/task/*/children)
+    check why.json "$(vm vm2)"' | .verdict == "host_task" and ([.waited_for[].share] | add) > 0.9
+        and (.waited_for | INDEX(.name) | .["sched-pipe"].share > 0.2 and .busybox.share > 0.1
+            and .busybox.cgroup == .["sched-pipe"].cgroup)'
+}
+
 test_sees_a_wait_that_never_ends() {
     guest pin vm2 1
     guest load vm2 user
