@@ -94,15 +94,35 @@ static void set_chain(Sample *out, const KpSample *sample)
         add_to_chain(out, PERF_CONTEXT_USER, in_user, sample->user_callers, sample->n_user_callers);
 }
 
-static bool is_of_another_boot(Guest *guest, const KpSample *sample)
+/* 0 if it is unknown. */
+static uint64_t anchor_of(const KpPerfExport *export, uint32_t vm, uint16_t boot)
 {
+    for (guint i = export->kernels->len; i-- > 0;) {
+        const KpKernelRecord *kernel = export->kernels->pdata[i];
+
+        if (kernel->mode == KP_MODE_GUEST_KERNEL && kernel->vm == vm && kernel->boot == boot)
+            return kernel->anchor_address;
+    }
+    return 0;
+}
+
+/* A boot's number also changes where the kernel only may have. */
+static bool is_of_another_kernel(KpPerfExport *export, uint32_t vm, const KpSample *sample)
+{
+    Guest *guest = guest_of(export, vm);
+
     if (sample->mode != KP_MODE_GUEST_KERNEL)
         return false;
     if (!guest->has_boot)
         guest->boot = sample->boot;
     guest->has_boot = true;
-    guest->rebooted |= sample->boot != guest->boot;
-    return sample->boot != guest->boot;
+    if (sample->boot == guest->boot)
+        return false;
+    uint64_t anchor = anchor_of(export, vm, sample->boot);
+    bool other = !anchor || anchor != anchor_of(export, vm, guest->boot);
+
+    guest->rebooted |= other;
+    return other;
 }
 
 static void take_sample(KpPerfExport *export, const KpSample *sample)
@@ -112,11 +132,10 @@ static void take_sample(KpPerfExport *export, const KpSample *sample)
 
     if (!thread || !kp_profile_accepts(export->profile, sample))
         return;
-    Guest *guest = guest_of(export, thread->vm);
-    bool nameless = is_of_another_boot(guest, sample);
+    bool nameless = is_of_another_kernel(export, thread->vm, sample);
     size_t size_bytes = offsetof(Sample, n_chain);
 
-    guest->sampled = true;
+    guest_of(export, thread->vm)->sampled = true;
     out.address = nameless ? 0 : sample->address;
     out.pid = kp_roster_vm(export->roster, thread->vm)->pid;
     out.tid = thread->tid;
@@ -326,9 +345,11 @@ static void describe(KpPerfExport *export, Description *description, GPtrArray *
     for (uint32_t vm = 0; vm < export->guests->len; vm++) {
         n_guests += guest_of(export, vm)->sampled;
         if (guest_of(export, vm)->rebooted)
-            g_ptr_array_add(notes, g_strdup_printf("%s rebooted, and perf can name only its first "
-                                                   "kernel\nExport each boot apart, with --time.",
-                                                   kp_roster_vm(export->roster, vm)->name));
+            g_ptr_array_add(
+                notes,
+                g_strdup_printf("%s may have rebooted, so some samples have no address\nperf knows "
+                                "one kernel for each guest: export each boot apart, with --time.",
+                                kp_roster_vm(export->roster, vm)->name));
     }
     description->several_guests = n_guests > 1;
     for (guint i = 0; i < export->kernels->len; i++)

@@ -19,9 +19,9 @@ typedef struct {
 } Row;
 
 static const KpColumn columns[] = {
-    {NULL, "CHANGE", KP_COLUMN_TEXT, offsetof(Row, change_text)},
-    {NULL, "BEFORE", KP_COLUMN_TEXT, offsetof(Row, before_text)},
-    {NULL, "AFTER", KP_COLUMN_TEXT, offsetof(Row, after_text)},
+    {NULL, " CHANGE", KP_COLUMN_TEXT, offsetof(Row, change_text)},
+    {NULL, " BEFORE", KP_COLUMN_TEXT, offsetof(Row, before_text)},
+    {NULL, "  AFTER", KP_COLUMN_TEXT, offsetof(Row, after_text)},
     {"symbol", NULL, KP_COLUMN_TEXT, offsetof(Row, symbol)},
     {"mode", "MODE", KP_COLUMN_TEXT, offsetof(Row, mode)},
     {"module", "MODULE", KP_COLUMN_TEXT, offsetof(Row, module)},

@@ -46,6 +46,7 @@ void kp_top_detail_clear(KpTopDetail *detail)
     g_clear_pointer(&detail->tasks, g_array_unref);
     g_clear_pointer(&detail->exits, g_array_unref);
     g_clear_pointer(&detail->notes, g_ptr_array_unref);
+    g_clear_pointer(&detail->texts, g_string_chunk_free);
     g_clear_pointer(&detail->summary, g_free);
 }
 
@@ -111,6 +112,18 @@ static char *summary_of(const KpNamedProfile *named, const KpVmProfile *vm)
     return g_string_free(text, FALSE);
 }
 
+/* A guest's own names last only as long as their profile. */
+static GArray *keep_rows(KpTopDetail *detail, GArray *rows)
+{
+    for (guint i = 0; i < rows->len; i++) {
+        KpRowKey *key = &g_array_index(rows, KpRow, i).key;
+
+        key->comm = g_string_chunk_insert_const(detail->texts, key->comm ?: "");
+        key->module = g_string_chunk_insert_const(detail->texts, key->module ?: "");
+    }
+    return rows;
+}
+
 static void *copy_text(const void *text, G_GNUC_UNUSED void *data)
 {
     return g_strdup(text);
@@ -120,10 +133,12 @@ void kp_top_detail_take(KpTopDetail *detail, const KpNamedProfile *named, const 
                         const KpVmExitTotals *exits)
 {
     kp_top_detail_clear(detail);
+    detail->texts = g_string_chunk_new(1024);
     detail->summary = summary_of(named, vm);
-    detail->functions = kp_rows(named, vm, &(KpRowQuery){KP_SORT_DEFAULT});
+    detail->functions = keep_rows(detail, kp_rows(named, vm, &(KpRowQuery){KP_SORT_DEFAULT}));
     if (kp_roster_run(named->roster)->has_tasks)
-        detail->tasks = kp_rows(named, vm, &(KpRowQuery){KP_SORT_TASK, .guest_only = true});
+        detail->tasks =
+            keep_rows(detail, kp_rows(named, vm, &(KpRowQuery){KP_SORT_TASK, .guest_only = true}));
     detail->exits = exits ? exit_rows(exits) : NULL;
     detail->notes = g_ptr_array_copy(vm->notes, copy_text, NULL);
     g_ptr_array_extend(detail->notes, named->notes, copy_text, NULL);

@@ -37,7 +37,8 @@ typedef enum {
 typedef struct {
     GArray *functions; /* KpRow, as are the tasks. */
     GArray *tasks;
-    GArray *exits;    /* NULL if they are not known by reason. */
+    GArray *exits; /* NULL if they are not known by reason. */
+    GStringChunk *texts;
     GPtrArray *notes; /* Texts: a cause and a fix. */
     char *summary;    /* The event, and the samples on each side. NULL before the first. */
 } KpTopDetail;

@@ -14,7 +14,7 @@ const legend = (names) => div("row legend muted", names.map((name) => span("", k
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 const seconds = (time) => `${Number(time.toFixed(time < 10 ? 2 : 1))} s`;
 const notes = (list) => (list ?? []).map(([cause, ...fix]) =>
-  div("note", cause, div("muted", fix.join(" "))));
+  div("note", div("cause", cause), div("muted", fix.join(" "))));
 const linkTo = (vm) => `#${report.vms.indexOf(vm)}`;
 
 function pieces(names, shares, side) {
@@ -151,7 +151,9 @@ function flameSection(vm) {
       const share = flame.search(search.value);
       matched.textContent = search.value.trim() && `${percent(share)} matched`;
     },
-    onkeydown: (event) => event.key === "Enter" && flame.graph.focus(),
+    onkeydown: (event) => {
+      if (event.key === "Enter") flame.graph.focus();
+    },
   });
   const widths = () => (flame.measure === "weight" ? "Widths: after" : "Widths: before");
   const swap = report.compares && vm.weight > 0 && vm.baseline > 0 && button(widths(), () => {
