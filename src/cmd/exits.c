@@ -28,6 +28,7 @@ typedef struct {
     KpExits *exits;
     KpSink *sink;
     bool has_measured;
+    uint64_t n_ticks;          /* Since the last result. */
     uint64_t ticks_per_result; /* 0 for one result at the end. */
     KpGuestKernels *guests;
     KpNamer *namer;
@@ -127,7 +128,6 @@ static bool tick(void *data, bool last, GError **error)
 
     kp_vms_refresh(run->vms);
     kp_exits_read(run->exits, run->sink);
-    bool is_due = last || run->report.profile->n_intervals == run->ticks_per_result;
     if (run->guests)
         kp_guest_kernels_refresh(run->guests);
     if (run->namer)
@@ -138,7 +138,8 @@ static bool tick(void *data, bool last, GError **error)
         return kp_fail(error, KP_ERROR_NOT_FOUND,
                        "no vCPU was there for long enough to be measured\n"
                        "Try again while a VM runs.");
-    if (is_due) {
+    if (last || ++run->n_ticks == run->ticks_per_result) {
+        run->n_ticks = 0;
         show(run);
         warn_of_emulated(run);
         kp_exit_profile_reset(run->report.profile);

@@ -60,6 +60,8 @@ test_agrees_with_kvm_and_keeps_halts_and_waits_apart() {
     guest pin vm1 0
     guest pin vm2 0
     kvmprof exits --by counter --slower-than 1h --no-guest-memory --duration 3 --format json >exits.json
+    jq -s . exits.json >results.json
+    check results.json 'length == 1 and .[0].duration_s > 2.9'
     check exits.json "$sum"'(.vms | INDEX(.name)) as $vms | $vms.vm1
         | (.counters[] | select(.name == "exits") | .count) as $kvm
         | (sum(.exits[]; .count) - $kvm | fabs) <= $kvm / 100
