@@ -116,6 +116,29 @@ test_splits_a_wait_among_a_storm_of_switches_and_short_lived_tasks() {
             and .busybox.cgroup == .["sched-pipe"].cgroup)'
 }
 
+test_follows_waits_that_move_between_cpus() {
+    local tid
+    tid=$(vcpu_tid vm2 0)
+    guest load vm2 user
+    taskset -c 0 sha256sum /dev/zero &
+    taskset -c 1 md5sum /dev/zero &
+    while taskset -p 1 "$tid" && sleep 0.1 && taskset -p 2 "$tid"; do sleep 0.1; done >/dev/null &
+    why >why.json
+    kill $!
+    guest pin vm2 0-1
+    check why.json "$(vm vm2)"' | ([.waited_for[].share] | add) > 0.9
+        and (.waited_for | INDEX(.name) | .sha256sum.share > 0.05 and .md5sum.share > 0.05)'
+}
+
+test_charges_waits_after_a_wake_up() {
+    virsh -q 'vcpupin vm2 0 1; vcpupin vm3 0 1; schedinfo vm3 cpu_shares=2000' >/dev/null
+    guest load vm2 naps
+    guest load vm3 user
+    why >why.json
+    check why.json "$(vm vm2)"' | .verdict == "neighbour"
+        and (.waited_for[0] | .name == "vm3" and .share > 0.8)'
+}
+
 test_sees_a_wait_that_never_ends() {
     guest pin vm2 1
     guest load vm2 user
