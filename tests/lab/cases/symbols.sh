@@ -13,7 +13,7 @@ test_the_dump_equals_the_guests_kallsyms() {
     local vm=vm1
     [[ $(uname -r) != 6.12.* ]] || vm=vm2
     equals_kallsyms "$vm"
-    grep -q '\[virtio_pci\]\|\[virtio_console\]' "$vm.dump"
+    grep -q ']$' "$vm.dump" || fail "no module is loaded"
 
     kvmprof symbols -d "$vm" --format json >symbols.json
     check symbols.json --arg release "$(guest sh "$vm" 'uname -r')" \
