@@ -129,6 +129,9 @@ static bool confine_calls(const KpGuestRam *ram, int channel_fd)
         SCMP_SYS(brk),           SCMP_SYS(munmap),          SCMP_SYS(mremap),
         SCMP_SYS(clock_gettime), SCMP_SYS(clock_nanosleep), SCMP_SYS(nanosleep),
         SCMP_SYS(exit_group),    SCMP_SYS(restart_syscall), SCMP_SYS(rt_sigreturn),
+#ifdef RESERVES_SHADOW_MEMORY
+        SCMP_SYS(sigaltstack),
+#endif
     };
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
     int failed = !filter;

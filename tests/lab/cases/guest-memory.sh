@@ -21,7 +21,9 @@ test_pages_that_ksm_merged_stay_merged_and_none_is_faulted_in() {
     resident=$(grep RssAnon "/proc/$pid/status")
     ((merged > 4096)) || fail "KSM merged only $merged KiB"
 
-    kvmprof symbols -d vm3 --dump >dump
+    # If it was reset earlier it holds two kernels. Both are then read, and neither is chosen.
+    kvmprof symbols -d vm3 --format json >symbols.json
+    check symbols.json '.vms[0] | .symbol_count > 0 or (.problem | test("none was seen to run"))'
     (($(awk '/^Shared_Dirty/ { print $2 }' "/proc/$pid/smaps_rollup") == merged))
     [[ $(grep RssAnon "/proc/$pid/status") == "$resident" ]]
 }
