@@ -38,9 +38,11 @@ static KpDiskUser vm_as_user(const KpDiagnosis *vm, const KpDiskLoad *disk)
             user.requests = use->requests;
         }
 
-    double read_share = kp_share(load->read_bytes, load->read_bytes + load->written_bytes);
-    user.read_bytes = read_share > 0 ? (uint64_t)((double)(bytes / 2) * MIN(read_share, 1)) * 2 : 0;
-    user.written_bytes = read_share < 1 || !load->read_bytes ? bytes - user.read_bytes : 0;
+    double read_share =
+        (double)load->read_bytes / ((double)load->read_bytes + (double)load->written_bytes);
+    user.written_bytes =
+        read_share > 0 ? (uint64_t)((double)MIN(bytes, INT64_MAX) * (1 - read_share)) : bytes;
+    user.read_bytes = bytes - MIN(user.written_bytes, bytes);
     return user;
 }
 

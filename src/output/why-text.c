@@ -129,7 +129,7 @@ static void write_budget(const KpDiagnosis *vm, const KpHostDiagnosis *host, FIL
     if (!total_ns)
         return;
     for (KpPart part = 0; part < KP_N_PARTS; part++) {
-        lines[part] = (Line){part, (double)vm->budget.ns[part] / (double)total_ns, 0,
+        lines[part] = (Line){part, MIN((double)vm->budget.ns[part] / (double)total_ns, 1), 0,
                              note_of(part, vm, host)};
         if (lines[part].note->len)
             note_column = MAX(note_column, (int)(lines[part].share * BAR_CELLS) + 3);
