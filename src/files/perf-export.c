@@ -4,11 +4,9 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "src/files/perf-layout.h"
 #include "src/profile/paths.h"
 
-#define FEATURE_BUILD_ID 2
-#define FEATURE_ARCH 6
-#define FEATURE_EVENT_DESC 12
 #define MISC_BUILD_ID_SIZE (1 << 15)
 #define BUILD_ID_ENTRY 0
 #define BUILD_ID_BYTES 20
@@ -16,19 +14,6 @@
 #define ATTR_BYTES PERF_ATTR_SIZE_VER3
 #define MAX_NAME_BYTES 4095
 #define HOST_PID (-1)
-
-typedef struct {
-    uint64_t offset;
-    uint64_t size_bytes;
-} Section;
-
-typedef struct {
-    char magic[8];
-    uint64_t size_bytes;
-    uint64_t attr_bytes;
-    Section attrs, data, unused;
-    uint64_t features[4];
-} FileHeader;
 
 typedef struct {
     struct perf_event_header header;
@@ -374,9 +359,9 @@ static struct perf_event_attr attr_of(const KpRunRecord *run, const char *event)
 /* Features follow the data, which ends at `offset`: a table of sections, then what they hold. */
 static void write_features(GString *const *features, size_t n_features, uint64_t offset, FILE *out)
 {
-    offset += n_features * sizeof(Section);
+    offset += n_features * sizeof(KpPerfSection);
     for (size_t i = 0; i < n_features; offset += features[i++]->len)
-        fwrite(&(Section){offset, features[i]->len}, sizeof(Section), 1, out);
+        fwrite(&(KpPerfSection){offset, features[i]->len}, sizeof(KpPerfSection), 1, out);
     for (size_t i = 0; i < n_features; i++)
         fwrite(features[i]->str, 1, features[i]->len, out);
 }
@@ -409,18 +394,19 @@ bool kp_perf_export_write(KpPerfExport *export, const KpNamedProfile *named, FIL
     APPEND(event, (uint32_t){0}); /* No sample ids. */
     append_string(event, named->event ?: "unknown");
 
-    const uint64_t attr_bytes = ATTR_BYTES + sizeof(Section);
-    FileHeader header = {
+    const uint64_t attr_bytes = ATTR_BYTES + sizeof(KpPerfSection);
+    KpPerfFileHeader header = {
         .magic = {'P', 'E', 'R', 'F', 'I', 'L', 'E', '2'},
         .size_bytes = sizeof header,
         .attr_bytes = attr_bytes,
         .attrs = {sizeof header, attr_bytes},
         .data = {sizeof header + attr_bytes, records->len + export->samples_bytes},
-        .features = {1 << FEATURE_BUILD_ID | 1 << FEATURE_ARCH | 1 << FEATURE_EVENT_DESC},
+        .features = {1 << KP_PERF_FEATURE_BUILD_ID | 1 << KP_PERF_FEATURE_MACHINE |
+                     1 << KP_PERF_FEATURE_EVENT_NAMES},
     };
     fwrite(&header, sizeof header, 1, out);
     fwrite(&attr, ATTR_BYTES, 1, out);
-    fwrite(&(Section){0}, sizeof(Section), 1, out);
+    fwrite(&(KpPerfSection){0}, sizeof(KpPerfSection), 1, out);
     fwrite(records->str, 1, records->len, out);
     copy_file(export->samples, out);
     write_features((GString *[]){build_ids, arch, event}, 3,

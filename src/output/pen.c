@@ -15,11 +15,11 @@ static const struct {
     short rich;  /* Of 256, readable on black and on white. */
     attr_t attributes;
 } styles[KP_N_STYLES] = {
-    [KP_PART_GUEST] = {COLOR_BLUE, 33},
-    [KP_PART_EXITS] = {COLOR_YELLOW, 208},
-    [KP_PART_VMM] = {COLOR_GREEN, 178},
+    [KP_PART_GUEST] = {COLOR_BLUE, 69},
+    [KP_PART_EXITS] = {COLOR_YELLOW, 214},
+    [KP_PART_VMM] = {COLOR_GREEN, 142},
     [KP_PART_HALT_POLLING] = {COLOR_CYAN, 137},
-    [KP_PART_WAITING] = {COLOR_RED, 197},
+    [KP_PART_WAITING] = {COLOR_RED, 203},
     [KP_PART_THROTTLED] = {COLOR_MAGENTA, 135},
     [KP_PART_BLOCKED] = {COLOR_MAGENTA, 211, A_BOLD},
     [KP_PART_IDLE] = {DEFAULT, 243},
@@ -27,7 +27,7 @@ static const struct {
     [KP_STYLE_BOLD] = {DEFAULT, DEFAULT, A_BOLD},
     [KP_STYLE_FAINT] = {DEFAULT, 245},
     [KP_STYLE_GOOD] = {COLOR_GREEN, 35},
-    [KP_STYLE_BAD] = {COLOR_RED, 197, A_BOLD},
+    [KP_STYLE_BAD] = {COLOR_RED, 203, A_BOLD},
     [KP_STYLE_KEY] = {COLOR_CYAN, 38, A_BOLD},
     [KP_STYLE_HEADING] = {COLOR_GREEN, 72, A_REVERSE},
     [KP_STYLE_CHOSEN] = {COLOR_CYAN, 74, A_REVERSE | A_BOLD},

@@ -177,11 +177,11 @@ every_output() {
     every_output >all
     run -1 grep -a $'\e' all
 
-    kvmprof report --format folded >folded
-    [[ $(wc -l <folded) == 2 ]]
-    awk -F ';' 'NR == 1 && !(NF == 4 && /x2012 7$/) { exit 1 }' folded
-    kvmprof report --callers --format csv >csv
-    run -1 grep -E '(^|,)"?=' csv
+    kvmprof report --format folded >lines
+    [[ $(wc -l <lines) == 2 ]]
+    awk -F ';' 'NR == 1 && !(NF == 4 && /x2012 7$/) { exit 1 }' lines
+    kvmprof report --callers --format csv >rows
+    run -1 grep -E '(^|,)"?=' rows
     kvmprof report --callees --format json | check_json '.vms[0].callees[0].symbol[:6] == "=a;b,\""'
     kvmprof report --format html >page
     [[ $(grep -o '</script>\|<img' page | wc -l) == 2 ]]
