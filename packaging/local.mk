@@ -18,7 +18,7 @@ kvmprof-monitor.service: %D%/monitor/kvmprof-monitor.service.in Makefile
 EXTRA_PROGRAMS = kvmprof-static
 CLEANFILES += kvmprof-static
 kvmprof_static_SOURCES = $(kvmprof_SOURCES) %D%/static.c
-kvmprof_static_LDADD = $(LDADD) -lpcre2-8 -lbz2 -llzma -lz -lzstd
+kvmprof_static_LDADD = $(LDADD) -lelf -lpcre2-8 -lbz2 -llzma -lz -lzstd
 EXTRA_kvmprof_static_DEPENDENCIES = static-stubs.ld
 kvmprof_static_LDFLAGS = -static -s -Wl,--wrap=dlopen,--gc-sections static-stubs.ld \
 	$(STATIC_LDFLAGS)
