@@ -18,6 +18,15 @@ machine_call() {
     "$channel" call "$state/control" "$@"
 }
 
+# A CPU that is stopped just after it injected an interrupt can deliver it twice, which hangs or
+# resets that guest. Idle guests take few interrupts.
+machine_pause() {
+    # shellcheck disable=SC2016
+    machine_call 10 'cd /run/lab && for name in *; do
+        [ ! -e "$name/loaded" ] || guest restore "$name"; done' &>/dev/null || :
+    machine_monitor stop
+}
+
 machine_stop() {
     local pid
     pid=$(machine_pid) || return 0
@@ -52,9 +61,10 @@ machine_start() {
         qemu+=(-drive "if=none,id=disk${#qemu[@]},format=raw,cache=unsafe,file=$disk"
             -device "virtio-blk-pci,drive=disk${#qemu[@]}")
     done
+    # The code cache is large because flushing it stops the CPUs: see machine_pause.
     TMPDIR=$state QEMU_MODULE_DIR=$emulator/libraries/qemu "${qemu[@]}" \
         -L "$emulator/usr/share/qemu" -L "$emulator/usr/share/seabios" \
-        -accel "tcg,thread=multi,tb-size=512" -smp 2 -m 3G \
+        -accel "tcg,thread=multi,tb-size=1280" -smp 2 -m 2560M \
         -nodefaults -display none -no-reboot -daemonize -pidfile "$state/pid" \
         -D "$state/qemu.log" -d cpu_reset \
         -kernel "$2/vmlinuz" -initrd "$2/initrd" \
