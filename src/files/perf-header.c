@@ -5,37 +5,12 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "src/files/perf-layout.h"
 
 #define MAX_ATTRS 4096
 #define MAX_IDS (1024 * 1024)
 #define MAX_SECTION_BYTES (16 * 1024 * 1024)
 #define PIPE_HEADER_BYTES 16
-
-enum {
-    FEATURE_BUILD_ID = 2,
-    FEATURE_HOST_NAME = 3,
-    FEATURE_RELEASE = 4,
-    FEATURE_MACHINE = 6,
-    FEATURE_EVENT_NAMES = 12,
-    FEATURE_SAMPLE_TIME = 21,
-    FEATURE_DIRECTORY = 24,
-    FEATURE_CLOCK = 29,
-};
-
-typedef struct {
-    uint64_t offset;
-    uint64_t size_bytes;
-} Section;
-
-typedef struct {
-    char magic[8];
-    uint64_t size_bytes;
-    uint64_t attr_bytes;
-    Section attrs;
-    Section data;
-    Section unused;
-    uint64_t features[4];
-} FileHeader;
 
 /* Bytes of the file. Reading past their end gives zeros. */
 typedef struct {
@@ -130,19 +105,19 @@ static void add_event_names(KpPerfHeader *header, Cursor events)
 
 static void add_feature(KpPerfHeader *header, uint64_t feature, Cursor bytes)
 {
-    if (feature == FEATURE_BUILD_ID) {
+    if (feature == KP_PERF_FEATURE_BUILD_ID) {
         add_build_ids(header, bytes);
-    } else if (feature == FEATURE_HOST_NAME) {
+    } else if (feature == KP_PERF_FEATURE_HOST_NAME) {
         take_text(&bytes, &header->host_name);
-    } else if (feature == FEATURE_RELEASE) {
+    } else if (feature == KP_PERF_FEATURE_RELEASE) {
         take_text(&bytes, &header->host_release);
-    } else if (feature == FEATURE_MACHINE) {
+    } else if (feature == KP_PERF_FEATURE_MACHINE) {
         take_text(&bytes, &header->machine);
-    } else if (feature == FEATURE_EVENT_NAMES) {
+    } else if (feature == KP_PERF_FEATURE_EVENT_NAMES) {
         add_event_names(header, bytes);
-    } else if (feature == FEATURE_SAMPLE_TIME) {
+    } else if (feature == KP_PERF_FEATURE_SAMPLE_TIME) {
         header->first_sample_ns = take_number(&bytes, sizeof(uint64_t));
-    } else if (feature == FEATURE_CLOCK) {
+    } else if (feature == KP_PERF_FEATURE_CLOCK) {
         take(&bytes, 2 * sizeof(uint32_t));
         uint64_t unix_ns = take_number(&bytes, sizeof(uint64_t));
         header->unix_minus_run_ns = (int64_t)(unix_ns - take_number(&bytes, sizeof(uint64_t)));
@@ -169,7 +144,7 @@ void kp_perf_header_add(KpPerfHeader *header, const struct perf_event_header *re
 }
 
 /* Empty if it is not all in the file. The bytes last until the buffer is used again. */
-static Cursor read_section(int fd, Section section, GByteArray *buffer)
+static Cursor read_section(int fd, KpPerfSection section, GByteArray *buffer)
 {
     if (section.size_bytes > MAX_SECTION_BYTES || section.offset > INT64_MAX)
         return (Cursor){buffer->data, 0};
@@ -179,23 +154,23 @@ static Cursor read_section(int fd, Section section, GByteArray *buffer)
     return (Cursor){buffer->data, whole ? buffer->len : 0};
 }
 
-static Section take_section(Cursor *cursor)
+static KpPerfSection take_section(Cursor *cursor)
 {
     uint64_t offset = take_number(cursor, sizeof(uint64_t));
 
-    return (Section){offset, take_number(cursor, sizeof(uint64_t))};
+    return (KpPerfSection){offset, take_number(cursor, sizeof(uint64_t))};
 }
 
-static void read_sections(KpPerfHeader *header, const FileHeader *file, int fd)
+static void read_sections(KpPerfHeader *header, const KpPerfFileHeader *file, int fd)
 {
     g_autoptr(GByteArray) table = g_byte_array_sized_new(4096);
     g_autoptr(GByteArray) contents = g_byte_array_sized_new(4096);
     Cursor entries = read_section(fd, file->attrs, table);
     uint64_t ids_bytes = 0;
 
-    while (file->attr_bytes > sizeof(Section) && entries.size_bytes >= file->attr_bytes &&
+    while (file->attr_bytes > sizeof(KpPerfSection) && entries.size_bytes >= file->attr_bytes &&
            ids_bytes <= MAX_SECTION_BYTES) {
-        Cursor attr = take(&entries, file->attr_bytes - sizeof(Section));
+        Cursor attr = take(&entries, file->attr_bytes - sizeof(KpPerfSection));
 
         add_attr(header, attr, read_section(fd, take_section(&entries), contents));
         ids_bytes += contents->len;
@@ -204,7 +179,7 @@ static void read_sections(KpPerfHeader *header, const FileHeader *file, int fd)
         return;
 
     uint64_t features = file->features[0];
-    Section list = {header->data_end, __builtin_popcountll(features) * sizeof(Section)};
+    KpPerfSection list = {header->data_end, __builtin_popcountll(features) * sizeof(KpPerfSection)};
     entries = read_section(fd, list, table);
     for (; features && entries.size_bytes; features &= features - 1)
         add_feature(header, __builtin_ctzll(features),
@@ -219,7 +194,7 @@ static void free_attr(void *attr)
 
 bool kp_perf_header_read(KpPerfHeader *header, KpStream *stream, GError **error)
 {
-    FileHeader file = {0};
+    KpPerfFileHeader file = {0};
 
     *header = (KpPerfHeader){
         .attrs = g_ptr_array_new_with_free_func(free_attr),
@@ -236,7 +211,7 @@ bool kp_perf_header_read(KpPerfHeader *header, KpStream *stream, GError **error)
     if (lseek(stream->fd, 0, SEEK_CUR) < 0)
         return kp_fail(error, KP_ERROR_UNSUPPORTED,
                        "this perf.data file cannot be read from a pipe\nName the file with -i.");
-    if (file.features[0] & UINT64_C(1) << FEATURE_DIRECTORY)
+    if (file.features[0] & UINT64_C(1) << KP_PERF_FEATURE_DIRECTORY)
         return kp_fail(error, KP_ERROR_UNSUPPORTED,
                        "its samples are in other files\nRecord without perf's --threads.");
 

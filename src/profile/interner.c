@@ -20,38 +20,39 @@ static void grow_slots(KpInterner *interner)
     for (size_t i = 0; i < interner->n_slots; i++) {
         size_t at = interner->slots[i].hash & (n_slots - 1);
 
-        if (!interner->slots[i].id_plus_one)
+        if (!interner->slots[i].start)
             continue;
-        while (slots[at].id_plus_one)
+        while (slots[at].start)
             at = (at + 1) & (n_slots - 1);
         slots[at] = interner->slots[i];
     }
     g_free(interner->slots);
     interner->slots = slots;
     interner->n_slots = n_slots;
-    interner->starts = g_renew(size_t, interner->starts, n_slots / 2 + 1);
-    interner->starts[0] = 0;
+    interner->starts = g_renew(uint32_t, interner->starts, n_slots / 2);
 }
 
-static void append(KpInterner *interner, const uint64_t *words, size_t n_words)
+static uint32_t append(KpInterner *interner, const uint64_t *words, size_t n_words)
 {
-    size_t start = interner->starts[interner->count];
+    size_t start = interner->n_words + 1;
 
-    if (start + n_words >= interner->words_capacity) {
-        interner->words_capacity = 2 * (start + n_words + 1);
+    interner->n_words = start + n_words;
+    if (interner->n_words > UINT32_MAX)
+        g_error("over 32 GiB of distinct stacks");
+    if (interner->n_words > interner->words_capacity) {
+        interner->words_capacity = 2 * interner->n_words;
         interner->words = g_renew(uint64_t, interner->words, interner->words_capacity);
     }
+    interner->words[start - 1] = (uint64_t)interner->count << 32 | n_words;
     memcpy(interner->words + start, words, n_words * sizeof(*words));
-    interner->starts[++interner->count] = start + n_words;
+    return interner->starts[interner->count++] = start;
 }
 
-static inline bool holds(const KpInterner *interner, uint32_t id, const uint64_t *words,
-                         size_t n_words)
+static inline bool holds(const uint64_t *kept, const uint64_t *words, size_t n_words)
 {
-    const uint64_t *kept = interner->words + interner->starts[id];
     uint64_t difference = 0;
 
-    if (interner->starts[id + 1] - interner->starts[id] != n_words)
+    if ((uint32_t)kept[-1] != n_words)
         return false;
     /* Most keys are a few words, for which a call to memcmp costs more than this. */
     for (size_t i = 0; i < n_words; i++)
@@ -59,29 +60,53 @@ static inline bool holds(const KpInterner *interner, uint32_t id, const uint64_t
     return !difference;
 }
 
-uint32_t kp_interner_add(KpInterner *interner, const uint64_t *words, size_t n_words)
+static inline uint32_t add(KpInterner *interner, const uint64_t *words, size_t n_words,
+                           uint32_t hash)
 {
-    uint32_t hash = hash_words(words, n_words);
-
     if (interner->count >= interner->n_slots / 2)
         grow_slots(interner);
     for (size_t at = hash;; at++) {
         KpInternSlot *slot = &interner->slots[at & (interner->n_slots - 1)];
 
-        if (!slot->id_plus_one) {
-            append(interner, words, n_words);
-            *slot = (KpInternSlot){hash, interner->count};
-        } else if (slot->hash != hash || !holds(interner, slot->id_plus_one - 1, words, n_words)) {
+        if (!slot->start)
+            *slot = (KpInternSlot){hash, append(interner, words, n_words)};
+        else if (slot->hash != hash || !holds(interner->words + slot->start, words, n_words))
             continue;
-        }
-        return slot->id_plus_one - 1;
+        return interner->words[slot->start - 1] >> 32;
     }
+}
+
+uint32_t kp_interner_add(KpInterner *interner, const uint64_t *words, size_t n_words)
+{
+    return add(interner, words, n_words, hash_words(words, n_words));
+}
+
+void kp_interner_add_all(KpInterner *interner, const KpInternRequest *requests, size_t n_requests)
+{
+    uint32_t hashes[KP_INTERN_AT_ONCE];
+
+    if (!interner->n_slots)
+        grow_slots(interner);
+    for (size_t i = 0; i < n_requests; i++) {
+        hashes[i] = hash_words(requests[i].words, requests[i].n_words);
+        __builtin_prefetch(&interner->slots[hashes[i] & (interner->n_slots - 1)]);
+    }
+    for (size_t i = 0; i < n_requests; i++) {
+        size_t start = interner->slots[hashes[i] & (interner->n_slots - 1)].start;
+
+        for (size_t word = 0; start && word < MIN(requests[i].n_words + 8, 32); word += 8)
+            __builtin_prefetch(interner->words + start - 1 + word);
+    }
+    for (size_t i = 0; i < n_requests; i++)
+        *requests[i].id = add(interner, requests[i].words, requests[i].n_words, hashes[i]);
 }
 
 const uint64_t *kp_interner_get(const KpInterner *interner, uint32_t id, size_t *n_words)
 {
-    *n_words = interner->starts[id + 1] - interner->starts[id];
-    return interner->words + interner->starts[id];
+    const uint64_t *words = interner->words + interner->starts[id];
+
+    *n_words = (uint32_t)words[-1];
+    return words;
 }
 
 void kp_interner_clear(KpInterner *interner)

@@ -6,21 +6,33 @@
 
 typedef struct {
     uint32_t hash;
-    uint32_t id_plus_one;
+    uint32_t start; /* In `words`; 0 in a free slot. */
 } KpInternSlot;
 
 /* All zeros is an empty one. GHashTable would allocate each key, of which there are millions. */
 typedef struct {
     KpInternSlot *slots;
     size_t n_slots;
-    size_t *starts; /* By id, with one more at the end. */
-    uint64_t *words;
+    uint32_t *starts; /* By id. */
+    uint64_t *words;  /* Each sequence, after a word with its id and length. */
+    size_t n_words;
     size_t words_capacity;
     uint32_t count;
 } KpInterner;
 
 /* A new sequence gets the number that `count` had before. */
 uint32_t kp_interner_add(KpInterner *interner, const uint64_t *words, size_t n_words);
+
+typedef struct {
+    const uint64_t *words;
+    size_t n_words;
+    uint32_t *id; /* Where its number goes. */
+} KpInternRequest;
+
+#define KP_INTERN_AT_ONCE 16
+/* Up to KP_INTERN_AT_ONCE at a time, so that their cache misses overlap. */
+void kp_interner_add_all(KpInterner *interner, const KpInternRequest *requests, size_t n_requests);
+
 /* They last until the next kp_interner_add(). */
 const uint64_t *kp_interner_get(const KpInterner *interner, uint32_t id, size_t *n_words);
 void kp_interner_clear(KpInterner *interner);

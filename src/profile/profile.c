@@ -44,61 +44,98 @@ KpTimeRange kp_profile_range(const KpProfile *profile)
     return profile->range;
 }
 
-static uint32_t intern_with_callers(KpProfile *profile, KpOrigin origin, const KpSample *sample)
+#define MAX_KEY_WORDS (KP_ORIGIN_WORDS + 2 * KP_MAX_CALLERS)
+
+/* Samples on their way into the tables, which are fastest with many at a time. */
+typedef struct {
+    KpTallyEntry entries[256];
+    size_t n_entries;
+    KpInternRequest requests[KP_INTERN_AT_ONCE];
+    size_t n_requests;
+    uint64_t keys[KP_INTERN_AT_ONCE * MAX_KEY_WORDS];
+    size_t n_key_words;
+} Pending;
+
+static void intern_pending(KpProfile *profile, Pending *pending)
 {
-    uint64_t key[KP_ORIGIN_WORDS + 2 * KP_MAX_CALLERS];
+    kp_interner_add_all(&profile->origins, pending->requests, pending->n_requests);
+    pending->n_requests = pending->n_key_words = 0;
+}
+
+static void add_pending(KpProfile *profile, Pending *pending)
+{
+    intern_pending(profile, pending);
+    kp_tally_add(&profile->tally, pending->entries, pending->n_entries);
+    pending->n_entries = 0;
+}
+
+/* The origin's number reaches the entry before that is added. */
+static void request_origin(KpProfile *profile, Pending *pending, KpOrigin origin,
+                           const KpSample *sample, KpTallyEntry *entry)
+{
+    uint64_t *key = pending->keys + pending->n_key_words;
     size_t n_kernel = profile->filter.no_kernel_callers ? 0 : sample->n_kernel_callers;
     size_t n_user = profile->filter.no_user_callers ? 0 : sample->n_user_callers;
+    size_t n_words = KP_ORIGIN_WORDS + n_kernel + n_user;
 
     origin.n_kernel_callers = n_kernel;
     memcpy(key, origin.words, sizeof(origin));
-    for (size_t i = 0; i < n_kernel; i++)
-        key[KP_ORIGIN_WORDS + i] = sample->kernel_callers[i];
-    for (size_t i = 0; i < n_user; i++)
-        key[KP_ORIGIN_WORDS + n_kernel + i] = sample->user_callers[i];
-    return kp_interner_add(&profile->origins, key, KP_ORIGIN_WORDS + n_kernel + n_user);
+    if (n_kernel)
+        memcpy(key + KP_ORIGIN_WORDS, sample->kernel_callers, n_kernel * sizeof(*key));
+    if (n_user)
+        memcpy(key + KP_ORIGIN_WORDS + n_kernel, sample->user_callers, n_user * sizeof(*key));
+    pending->n_key_words += n_words;
+    pending->requests[pending->n_requests++] = (KpInternRequest){key, n_words, &entry->group};
+    if (pending->n_requests == KP_INTERN_AT_ONCE)
+        intern_pending(profile, pending);
+}
+
+static inline bool is_counted(KpProfile *profile, const KpSample *sample)
+{
+    if (!wants_moment(profile, sample))
+        return false;
+    if (sample->thread >= profile->counted_as->len ||
+        !g_array_index(profile->counted_as, uint32_t, sample->thread)) {
+        profile->n_strays++;
+        return false;
+    }
+    profile->event_samples[sample->event]++;
+    return sample->event == profile->event;
 }
 
 static void on_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
 {
     KpProfile *profile = (KpProfile *)sink;
-    const uint32_t *counted_as = (const uint32_t *)profile->counted_as->data;
-    KpTallyEntry entries[256];
-    size_t n_entries = 0;
-    /* Most samples have the origin of the one before. */
+    Pending pending;
+    /* Most samples without callers have the origin of the one before. */
     KpOrigin last = {.mode = KP_N_MODES};
     uint32_t last_id = 0;
 
+    pending.n_entries = pending.n_requests = pending.n_key_words = 0;
     for (const KpSample *sample = samples; sample < samples + n_samples; sample++) {
-        if (!wants_moment(profile, sample))
-            continue;
-        if (sample->thread >= profile->counted_as->len || !counted_as[sample->thread]) {
-            profile->n_strays++;
-            continue;
-        }
-        profile->event_samples[sample->event]++;
-        if (sample->event != profile->event)
+        if (!is_counted(profile, sample))
             continue;
 
         /* Nothing names the inside of a guest's process, which would only fill the table. */
         uint64_t address = sample->mode == KP_MODE_GUEST_USER ? 0 : sample->address;
-        KpOrigin origin = {{counted_as[sample->thread] - 1, sample->context, sample->stack_complete,
-                            address >> 32, sample->boot, sample->mode}};
-        uint32_t id = last_id;
-        if (profile->detail & KP_DETAIL_STACKS &&
-            (sample->n_kernel_callers | sample->n_user_callers))
-            id = intern_with_callers(profile, origin, sample);
-        else if (origin.words[0] != last.words[0] || origin.words[1] != last.words[1])
-            id = last_id =
-                kp_interner_add(&profile->origins, (last = origin).words, KP_ORIGIN_WORDS);
+        uint32_t thread = g_array_index(profile->counted_as, uint32_t, sample->thread) - 1;
+        KpOrigin origin = {{thread, sample->context, sample->stack_complete, address >> 32,
+                            sample->boot, sample->mode}};
+        KpTallyEntry *entry = &pending.entries[pending.n_entries++];
 
-        entries[n_entries++] = (KpTallyEntry){(uint32_t)address, id, 1, sample->period};
-        if (n_entries == G_N_ELEMENTS(entries)) {
-            kp_tally_add(&profile->tally, entries, n_entries);
-            n_entries = 0;
+        *entry = (KpTallyEntry){(uint32_t)address, last_id, 1, sample->period};
+        if (profile->detail & KP_DETAIL_STACKS &&
+            (sample->n_kernel_callers | sample->n_user_callers)) {
+            request_origin(profile, &pending, origin, sample, entry);
+        } else if (origin.words[0] != last.words[0] || origin.words[1] != last.words[1]) {
+            last = origin;
+            entry->group = last_id =
+                kp_interner_add(&profile->origins, last.words, KP_ORIGIN_WORDS);
         }
+        if (pending.n_entries == G_N_ELEMENTS(pending.entries))
+            add_pending(profile, &pending);
     }
-    kp_tally_add(&profile->tally, entries, n_entries);
+    add_pending(profile, &pending);
 }
 
 static bool choose_event(KpProfile *profile, const KpRunRecord *run, GError **error)
