@@ -12,8 +12,6 @@
 
 #define DEFAULT_EVENTS "{cycles,instructions}"
 #define DEFAULT_INTERVAL_NS (10 * KP_NS_PER_S)
-/* However often clients ask, the host is read at most this often. */
-#define FRESH_NS KP_NS_PER_S
 
 static char *address;
 static char *textfile;
@@ -26,41 +24,34 @@ static int budget_mib = 256;
 
 typedef struct {
     KpMonitor *monitor;
-    GBytes *page; /* NULL until the last refresh is asked for. */
+    KpHttp *http; /* Or NULL. */
     bool has_written;
     bool is_failing;
 } Run;
 
-static void refresh(Run *run, bool last)
+static GBytes *refresh(Run *run, bool last)
 {
     kp_monitor_refresh(run->monitor, last);
-    g_clear_pointer(&run->page, g_bytes_unref);
+
+    GBytes *page = kp_metrics_page(kp_monitor_status(run->monitor));
+    if (run->http)
+        kp_http_publish(run->http, page);
+    return page;
 }
 
-static GBytes *current_page(Run *run)
+static void renew(void *data)
 {
-    if (!run->page)
-        run->page = kp_metrics_page(kp_monitor_status(run->monitor));
-    return run->page;
-}
-
-static GBytes *scrape(void *data)
-{
-    Run *run = data;
-
-    if (kp_now_ns() - kp_monitor_status(run->monitor)->totals->now_ns > FRESH_NS)
-        refresh(run, false);
-    return g_bytes_ref(current_page(run));
+    g_bytes_unref(refresh(data, false));
 }
 
 /* A wrong path ends the run. A disk that fills up later does not. */
-static bool write_textfile(Run *run, GError **error)
+static bool write_textfile(Run *run, GBytes *page, GError **error)
 {
     g_autoptr(GError) problem = NULL;
 
     if (!run->has_written)
-        return run->has_written = kp_metrics_write_file(textfile, current_page(run), error);
-    if (!kp_metrics_write_file(textfile, current_page(run), &problem) && !run->is_failing)
+        return run->has_written = kp_metrics_write_file(textfile, page, error);
+    if (!kp_metrics_write_file(textfile, page, &problem) && !run->is_failing)
         kp_warn(problem->message);
     run->is_failing = problem != NULL;
     return true;
@@ -68,8 +59,9 @@ static bool write_textfile(Run *run, GError **error)
 
 static bool tick(void *data, bool last, GError **error)
 {
-    refresh(data, last);
-    return !textfile || write_textfile(data, error);
+    g_autoptr(GBytes) page = refresh(data, last);
+
+    return !textfile || write_textfile(data, page, error);
 }
 
 static bool read_capture_options(KpMonitorOptions *options, GError **error)
@@ -139,26 +131,29 @@ static KpNeeds lasting_needs(const KpMonitorOptions *options)
            (is_foreign(text_directory) || is_foreign(capture_directory) ? KP_NEED_OTHERS_DIRS : 0);
 }
 
-static bool watch(const KpOptions *options, const KpMonitorOptions *setup, Run *run, GError **error)
+static bool watch(const KpOptions *options, const KpMonitorOptions *setup, GError **error)
 {
     g_autoptr(KpHttp) http = NULL;
     KpNeeds needs = lasting_needs(setup);
     uint64_t interval_ns = capture_directory ? KP_NS_PER_S : DEFAULT_INTERVAL_NS;
 
     if (address || !textfile) {
-        http = kp_http_listen(address ? address : KP_HTTP_DEFAULT_ADDRESS, scrape, run, error);
+        http = kp_http_listen(address ? address : KP_HTTP_DEFAULT_ADDRESS, error);
         if (!http)
             return false;
     }
     if (!kp_privileges_keep(needs | KP_NEED_LOADING, error))
         return false;
-    g_autoptr(KpMonitor) monitor = run->monitor = kp_monitor_new(setup, error);
-    if (!monitor || !kp_privileges_keep(needs, error) || !tick(run, false, error))
+
+    g_autoptr(KpMonitor) monitor = kp_monitor_new(setup, error);
+    Run run = {monitor, http};
+    if (!monitor || !kp_privileges_keep(needs, error) || !tick(&run, false, error) ||
+        (http && !kp_http_serve(http, renew, &run, error)))
         return false;
     if (http)
         fprintf(stderr, "Serving %s\n", kp_http_url(http));
     return kp_ticker_run(&(KpTicker){options->interval_ns ? options->interval_ns : interval_ns,
-                                     options->duration_ns, options->iterations, NULL, tick, run},
+                                     options->duration_ns, options->iterations, NULL, tick, &run},
                          error);
 }
 
@@ -169,16 +164,12 @@ static bool run_monitor(const KpOptions *options, GError **error)
                               .exit_reasons = !no_exit_reasons,
                               .live = {.no_guest_memory = options->live.no_guest_memory},
                               .log = kp_warn};
-    Run run = {0};
 
     if (!read_capture_options(&setup, error) ||
         !choose_counters(options->live.sampling.events, &counters, error))
         return false;
     setup.counters = counters;
-
-    bool ok = watch(options, &setup, &run, error);
-    g_clear_pointer(&run.page, g_bytes_unref);
-    return ok;
+    return watch(options, &setup, error);
 }
 
 const KpCommand kp_cmd_monitor = {

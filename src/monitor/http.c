@@ -1,7 +1,6 @@
 #include "src/monitor/http.h"
 
 #include <errno.h>
-#include <glib-unix.h>
 #include <microhttpd.h>
 #include <netdb.h>
 #include <unistd.h>
@@ -12,16 +11,57 @@
 /* Past this, each new client ends the one that asked longest ago, so none can lock others out. */
 #define MAX_CLIENTS 16
 #define IDLE_TIMEOUT_S 120
+#define FRESH_US G_USEC_PER_SEC
+#define RENEWAL_WAIT_US (2 * G_USEC_PER_SEC)
 
 struct KpHttp {
-    struct MHD_Daemon *daemon;
-    KpPageFunc page;
-    void *data;
-    GQueue clients; /* struct MHD_Connection; the most recent request is last. */
-    guint watch;
-    guint timer;
+    int socket;
     char *url;
+    struct MHD_Daemon *daemon;
+    GQueue clients; /* struct MHD_Connection; the most recent request is last. */
+    void (*renew)(void *data);
+    void *data;
+
+    GMutex lock; /* Over all that follows. */
+    GCond published;
+    GBytes *page;
+    int64_t published_us;
+    int64_t wanted_us; /* When a new page was asked for; 0 once it has come. */
 };
+
+void kp_http_publish(KpHttp *http, GBytes *page)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&http->lock);
+
+    g_bytes_unref(http->page);
+    http->page = g_bytes_ref(page);
+    http->published_us = g_get_monotonic_time();
+    http->wanted_us = 0;
+    g_cond_signal(&http->published);
+}
+
+static gboolean renew_page(void *data)
+{
+    KpHttp *http = data;
+
+    http->renew(http->data);
+    return G_SOURCE_REMOVE;
+}
+
+static GBytes *take_page(KpHttp *http)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&http->lock);
+    int64_t now_us = g_get_monotonic_time();
+
+    if (!http->wanted_us && now_us - http->published_us > FRESH_US) {
+        http->wanted_us = now_us;
+        g_idle_add_full(G_PRIORITY_DEFAULT, renew_page, http, NULL);
+    }
+    while (http->wanted_us &&
+           g_cond_wait_until(&http->published, &http->lock, http->wanted_us + RENEWAL_WAIT_US))
+        continue;
+    return g_bytes_ref(http->page);
+}
 
 static void on_connection(void *data, struct MHD_Connection *connection,
                           G_GNUC_UNUSED void **context, enum MHD_ConnectionNotificationCode change)
@@ -77,24 +117,7 @@ static enum MHD_Result on_request(void *data, struct MHD_Connection *connection,
     }
     if (g_queue_remove(&http->clients, connection))
         g_queue_push_tail(&http->clients, connection);
-    return respond(connection, MHD_HTTP_OK, http->page(http->data));
-}
-
-static gboolean serve(void *data)
-{
-    KpHttp *http = data;
-    MHD_UNSIGNED_LONG_LONG timeout_ms = 0;
-
-    g_clear_handle_id(&http->timer, g_source_remove);
-    MHD_run(http->daemon);
-    if (MHD_get_timeout(http->daemon, &timeout_ms) == MHD_YES)
-        http->timer = g_timeout_add((guint)timeout_ms, serve, http);
-    return G_SOURCE_CONTINUE;
-}
-
-static gboolean on_activity(G_GNUC_UNUSED int fd, G_GNUC_UNUSED GIOCondition condition, void *http)
-{
-    return serve(http);
+    return respond(connection, MHD_HTTP_OK, take_page(http));
 }
 
 static struct addrinfo *resolve(const char *address, GError **error)
@@ -158,27 +181,17 @@ static char *url_of(int fd)
                            host, port);
 }
 
-KpHttp *kp_http_listen(const char *address, KpPageFunc page, void *data, GError **error)
+KpHttp *kp_http_listen(const char *address, GError **error)
 {
     int fd = open_socket(address, error);
     if (fd < 0)
         return NULL;
 
-    g_autoptr(KpHttp) http = g_new(KpHttp, 1);
-    *http = (KpHttp){.page = page, .data = data, .url = url_of(fd)};
-    http->daemon = MHD_start_daemon(
-        MHD_USE_EPOLL, 0, NULL, NULL, on_request, http, MHD_OPTION_LISTEN_SOCKET, fd,
-        MHD_OPTION_NOTIFY_CONNECTION, on_connection, http, MHD_OPTION_CONNECTION_LIMIT,
-        4 * MAX_CLIENTS, MHD_OPTION_CONNECTION_TIMEOUT, IDLE_TIMEOUT_S, MHD_OPTION_END);
-    if (!http->daemon) {
-        kp_fail(error, KP_ERROR_FAILED,
-                "cannot start the HTTP server\nCheck the limits on open files and memory.");
-        return NULL;
-    }
-    http->watch =
-        g_unix_fd_add(MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd,
-                      G_IO_IN, on_activity, http);
-    return g_steal_pointer(&http);
+    KpHttp *http = g_new(KpHttp, 1);
+    *http = (KpHttp){fd, url_of(fd)};
+    g_mutex_init(&http->lock);
+    g_cond_init(&http->published);
+    return http;
 }
 
 const char *kp_http_url(const KpHttp *http)
@@ -186,12 +199,32 @@ const char *kp_http_url(const KpHttp *http)
     return http->url;
 }
 
+bool kp_http_serve(KpHttp *http, void (*renew)(void *data), void *data, GError **error)
+{
+    http->renew = renew;
+    http->data = data;
+    http->daemon =
+        MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, on_request,
+                         http, MHD_OPTION_LISTEN_SOCKET, http->socket, MHD_OPTION_NOTIFY_CONNECTION,
+                         on_connection, http, MHD_OPTION_CONNECTION_LIMIT, 4 * MAX_CLIENTS,
+                         MHD_OPTION_CONNECTION_TIMEOUT, IDLE_TIMEOUT_S, MHD_OPTION_END);
+    return http->daemon ||
+           kp_fail(error, KP_ERROR_FAILED,
+                   "cannot start the HTTP server\nCheck the limits on threads and open files.");
+}
+
 void kp_http_free(KpHttp *http)
 {
-    g_clear_handle_id(&http->watch, g_source_remove);
-    g_clear_handle_id(&http->timer, g_source_remove);
-    g_clear_pointer(&http->daemon, MHD_stop_daemon);
+    if (http->daemon)
+        MHD_stop_daemon(http->daemon);
+    else
+        close(http->socket);
+    while (g_idle_remove_by_data(http))
+        continue;
     g_queue_clear(&http->clients);
+    g_bytes_unref(http->page);
+    g_cond_clear(&http->published);
+    g_mutex_clear(&http->lock);
     g_free(http->url);
     g_free(http);
 }

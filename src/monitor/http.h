@@ -1,17 +1,25 @@
-/* src/monitor/http.h: /metrics, served from GLib's default main context. */
+/*
+ * src/monitor/http.h: /metrics, served by a thread of its own, so that a slow disk or a capture
+ * makes the page old and never makes it missing.
+ */
 #pragma once
 
 #include <glib.h>
+#include <stdbool.h>
 
 #define KP_HTTP_DEFAULT_ADDRESS "127.0.0.1:9773"
 
 typedef struct KpHttp KpHttp;
 
-/* A new reference to the page. */
-typedef GBytes *(*KpPageFunc)(void *data);
-
 /* `address` is ADDR:PORT, [ADDR]:PORT, or PORT on 127.0.0.1. Port 0 takes any free one. */
-KpHttp *kp_http_listen(const char *address, KpPageFunc page, void *data, GError **error);
+KpHttp *kp_http_listen(const char *address, GError **error);
 const char *kp_http_url(const KpHttp *http);
+/* Replaces the page, and keeps a reference to it. */
+void kp_http_publish(KpHttp *http, GBytes *page);
+/*
+ * Starts to answer, once there is a page. A client that finds it over a second old makes GLib's
+ * default main context call `renew`, and waits a moment for the new one.
+ */
+bool kp_http_serve(KpHttp *http, void (*renew)(void *data), void *data, GError **error);
 void kp_http_free(KpHttp *http);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpHttp, kp_http_free)

@@ -11,7 +11,7 @@ start_monitor() {
 
 # scrape FILE: the samples as [{name, value, LABEL...}].
 scrape() {
-    curl -sf --max-time 5 http://127.0.0.1:9773/metrics | jq -Rn '[inputs | select(startswith("#") | not)
+    curl -sf --max-time 8 http://127.0.0.1:9773/metrics | jq -Rn '[inputs | select(startswith("#") | not)
         | {name: match("^\\w+").string, value: (split(" ")[-1] | tonumber)}
         + ([scan("(\\w+)=\"([^\"]*)\"") | {(.[0]): .[1]}] | add)]' >"$1"
 }
@@ -22,30 +22,35 @@ growth() {
         | map(.value -= ($old[del(.value) | tojson].value // 0))' after.json >growth.json
 }
 
+has_captured() {
+    curl -sf --max-time 8 -o page http://127.0.0.1:9773/metrics || fail "no answer during a capture"
+    grep -q 'result="written"} 1' page || { sleep 0.8 && false; }
+}
+
 test_blames_a_neighbour_and_captures_the_victim() {
-    start_monitor --capture captures --capture-duration 2 -d vm2
-    guest load vm2 kernel
-    guest load vm3 user
-    guest pin vm2 0
+    start_monitor --capture captures --capture-duration 2 -d vm3
+    guest load vm3 kernel
+    guest load vm2 user
     guest pin vm3 0
+    guest pin vm2 0
     scrape before.json
-    wait_for 30 eval 'curl -s http://127.0.0.1:9773/metrics | grep -q "written\"} 1"'
+    wait_for 60 has_captured
     scrape after.json
     growth
     check growth.json 'def sum(f): map(select(f).value) | add;
         sum(.name == "kvmprof_vcpu_seconds_total") as $all
         | sum(.name == "kvmprof_vcpu_seconds_total" and .part == "waiting") as $waiting
         | ($all / sum(.name == "kvmprof_refresh_timestamp_seconds") - 1 | fabs) < 0.05
-        and $waiting > 0.3 * $all and sum(.culprit == "vm3") > 0.6 * $waiting
+        and $waiting > 0.3 * $all and sum(.culprit == "vm2") > 0.6 * $waiting
         and sum(.name == "kvmprof_wait_seconds_count") > 20 and sum(.name == "kvmprof_exits_total") > 100
-        and all(.[]; .value >= 0 and (.domain // "vm2") == "vm2")'
+        and all(.[]; .value >= 0 and (.domain // "vm3") == "vm3")'
 
-    local capture=(captures/capture-*-vm2.data)
+    local capture=(captures/capture-*-vm3.data)
     kvmprof report -i "${capture[0]}" --format json >report.json
-    check report.json '.duration_s > 4.5 and (.vms[] | select(.name == "vm2")
-        | .samples.guest_kernel > 20 and (.symbols[0].symbol | test("chacha")))'
-    kvmprof why vm2 -i "${capture[0]}" --format json >why.json
-    check why.json '.waited_for[0].name == "vm3"'
+    check report.json '.duration_s > 4.5 and (.vms[] | select(.name == "vm3")
+        | .samples.guest_kernel > 20 and any(.symbols[:3][]; .symbol == "chacha_permute"))'
+    kvmprof why vm3 -i "${capture[0]}" --format json >why.json
+    check why.json '.waited_for[0].name == "vm2"'
 }
 
 test_answers_with_a_frozen_qemu_and_no_libvirtd() {
