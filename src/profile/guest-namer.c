@@ -269,7 +269,6 @@ static void adopt_memory(KpGuestNamer *namer, const KpGuestKernel *kernel)
     if (!kernel_table(namer))
         kp_announcer_set(&boot->tables[TABLE_KERNEL], kernel->symbols, 0);
     boot->from_memory = true;
-    boot->introduced = true;
     kp_send_kernel(namer->sink, space_of(namer), KP_SOURCE_GUEST_MEMORY, kernel->release,
                    kernel->build_id, &anchor);
 }
@@ -294,7 +293,6 @@ static void try_files(KpGuestNamer *namer, const KpGuestKernel *kernel)
     bool is_sure = fit.proven || kp_kaslr_is_randomized(kernel_table(namer));
     kp_send_kernel(namer->sink, space_of(namer), fit.kernel->path, kernel ? kernel->release : NULL,
                    facts.build_id, is_sure ? &anchor : NULL);
-    boot->introduced = true;
     tell(namer, boot->problem);
 }
 
@@ -302,20 +300,17 @@ static void explain(KpGuestNamer *namer, const KpGuestKernel *kernel)
 {
     Boot *boot = &namer->boot;
 
-    if (!boot->introduced)
-        kp_send_kernel(namer->sink, space_of(namer), KP_SOURCE_NONE,
-                       kernel ? kernel->release : NULL, kernel ? kernel->build_id : NULL, NULL);
-    boot->introduced = true;
     tell(namer, boot->problem);
+
+    const char *reason = kernel ? kernel->problem : NULL;
     if (kernel && kernel->searching)
-        tell(namer, "the guest kernel's functions have no names: the run ended before they were "
-                    "found\nRun for longer, or give --guestkallsyms.");
-    else if (kernel)
-        tell(namer, kernel->problem);
-    else if (!boot->problem)
-        tell(namer, "the guest kernel's functions have no names: its memory was not read\n"
-                    "Leave out --no-guest-memory, or copy its /proc/kallsyms as root and give that "
-                    "with --guestkallsyms.");
+        reason = "the run ended before they were found\nRun for longer, or give --guestkallsyms.";
+    else if (!kernel && !boot->problem)
+        reason = "its memory was not read\nLeave out --no-guest-memory, or copy its /proc/kallsyms "
+                 "as root and give that with --guestkallsyms.";
+
+    g_autofree char *note = reason ? g_strconcat(KP_NO_GUEST_NAMES, reason, NULL) : NULL;
+    tell(namer, note);
 }
 
 static void seek_names(KpGuestNamer *namer, const KpGuestKernel *kernel, bool last)
@@ -327,12 +322,19 @@ static void seek_names(KpGuestNamer *namer, const KpGuestKernel *kernel, bool la
         adopt_memory(namer, kernel);
         return;
     }
-    if (!boot->wanted_ns || (kernel && kernel->searching && !last))
+    if (!boot->wanted_ns)
+        return;
+    /* Tells a reader that the stream will bring names or a reason. */
+    if (!boot->introduced)
+        kp_send_kernel(namer->sink, space_of(namer), KP_SOURCE_NONE, NULL, NULL, NULL);
+    boot->introduced = true;
+    if (kernel && kernel->searching && !last)
         return;
     if (n_pending > boot->n_weighed + (last ? 0 : boot->n_weighed / 4) &&
         kp_guest_files_has(namer->files, namer->roster, namer->vm))
         try_files(namer, kernel);
-    if (!kernel_table(namer) && (last || kp_now_ns() - boot->wanted_ns >= PATIENCE_NS))
+    if (!kernel_table(namer) &&
+        (last || (!kernel && !boot->problem) || kp_now_ns() - boot->wanted_ns >= PATIENCE_NS))
         explain(namer, kernel);
 }
 

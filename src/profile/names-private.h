@@ -48,10 +48,9 @@ struct KpNames {
     char **debug_dirs;
     const char *kernel_module;
     GHashTable *spaces;
-    KpSpaceNames *last;        /* Lookups come in runs. */
-    GHashTable *programs;      /* By build id. */
-    GHashTable *source_files;  /* KpSourceLines by build id, or else by path. */
-    GHashTable *explained_vms; /* Those whose stream came with names, or with a reason for none. */
+    KpSpaceNames *last;       /* Lookups come in runs. */
+    GHashTable *programs;     /* By build id. */
+    GHashTable *source_files; /* KpSourceLines by build id, or else by path. */
 };
 
 KpSpaceNames *kp_names_space(KpNames *names, KpSpace id);

@@ -23,14 +23,18 @@ static void complain(Sources *sources, char *problem)
         sources->problem = problem;
 }
 
-static void complain_missing(Sources *sources, const char *what, GBytes *build_id)
+static void complain_missing(const KpSpaceNames *space, const char *kind, const char *what,
+                             GBytes *build_id)
 {
-    g_autofree char *shown = kp_printable(what ? what : "a file");
+    g_autofree char *shown = kp_printable(what ? what : "");
     g_autofree char *id = kp_build_id_text(build_id);
 
-    complain(sources, g_strdup_printf("no source lines for %s: found no file with its DWARF (build "
-                                      "id: %s)\n" HOW_TO_FIND,
-                                      shown, build_id ? id : "unknown"));
+    complain(
+        space->sources,
+        g_strdup_printf(
+            "no source lines for the %s's %s %s: found no file with its DWARF%s%s\n" HOW_TO_FIND,
+            space->id.mode == KP_MODE_GUEST_KERNEL ? "guest" : "host", kind, shown,
+            build_id ? " and the build id " : "", build_id ? id : ""));
 }
 
 /* VMs that run the same code share its DWARF. */
@@ -84,8 +88,7 @@ static void find_kernel(KpNames *names, const KpSpaceNames *space)
         complain(sources, g_strdup("no source lines for the kernel: no vmlinux with DWARF was given"
                                    "\nGive the one in its debug package with --guestvmlinux."));
     else
-        complain_missing(sources, *space->kernel->release ? space->kernel->release : "the kernel",
-                         build_id);
+        complain_missing(space, "kernel", space->kernel->release, build_id);
 }
 
 /* Debug packages keep modules below the vmlinux, or in lib/modules beside its boot directory. */
@@ -155,7 +158,7 @@ static KpSourceLines *find_module(KpNames *names, KpSpaceNames *space, const cha
     if (!build_id)
         build_id = stripped_id;
     if (!lines && !(lines = lines_by_id(names, build_id)))
-        complain_missing(sources, module, build_id);
+        complain_missing(space, "module", module, build_id);
     return lines;
 }
 
@@ -201,7 +204,7 @@ static KpSourceLines *in_vmm(KpNames *names, KpSpaceNames *space, uint64_t *addr
             program->lines = lines_of(names, program->debug, NULL);
     }
     if (!program->lines && !space->sources->problem)
-        complain_missing(space->sources, mapping->path, mapping->build_id);
+        complain_missing(space, "file", mapping->path, mapping->build_id);
     if (!kp_host_find_program(names, mapping))
         return NULL;
     *address -= mapping->bias;
@@ -221,7 +224,7 @@ size_t kp_names_source(KpNames *names, KpSpace id, uint64_t address,
     }
     if (id.mode == KP_MODE_HOST_USER)
         file = in_vmm(names, space, &address);
-    else if (id.mode == KP_MODE_GUEST_KERNEL || id.mode == KP_MODE_HOST_KERNEL)
+    else if (id.mode == KP_MODE_GUEST_KERNEL || (id.mode == KP_MODE_HOST_KERNEL && space->kernel))
         file = in_kernel(names, space, name, &address);
 
     size_t n_lines = file ? kp_source_lines_find(file, address, lines) : 0;

@@ -54,7 +54,6 @@ KpNames *kp_names_new(const KpSymbolFiles *files, GError **error)
                                             (GDestroyNotify)g_bytes_unref, kp_program_free);
     names->source_files = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
                                                 (GDestroyNotify)kp_source_lines_free);
-    names->explained_vms = g_hash_table_new(NULL, NULL);
     return names;
 }
 
@@ -100,8 +99,6 @@ static void add_kernel(KpNames *names, const KpKernelRecord *kernel)
     kp_message_free(space->kernel);
     space->kernel = kp_message_copy(kernel);
     space->fitted = false;
-    if (kernel->mode == KP_MODE_GUEST_KERNEL && *kernel->source)
-        g_hash_table_add(names->explained_vms, GUINT_TO_POINTER(kernel->vm));
 }
 
 static void add_symbol(KpNames *names, const KpSymbolRecord *symbol)
@@ -317,11 +314,17 @@ KpName kp_names_lookup(KpNames *names, KpSpace id, uint64_t address)
     return (KpName){.module = mapping ? mapping->module : NULL};
 }
 
-const char *kp_names_problem(KpNames *names, uint32_t vm)
+/* What the lookups in all of a VM's boots came to. */
+typedef struct {
+    const KpSpaceNames *refused; /* The first for which a file was. */
+    bool has_names;
+    bool explained_gap; /* A boot has none, and the stream says why. */
+    bool missed;
+} Outcome;
+
+static Outcome outcome_of(const KpNames *names, uint32_t vm)
 {
-    const KpSpaceNames *refused = NULL;
-    bool has_names = g_hash_table_contains(names->explained_vms, GUINT_TO_POINTER(vm));
-    bool missed = false;
+    Outcome outcome = {0};
     GHashTableIter spaces;
     KpSpaceNames *space = NULL;
 
@@ -329,18 +332,51 @@ const char *kp_names_problem(KpNames *names, uint32_t vm)
     while (g_hash_table_iter_next(&spaces, NULL, (void **)&space)) {
         if (space->id.mode != KP_MODE_GUEST_KERNEL || space->id.vm != vm)
             continue;
-        if (space->fit.problem && (!refused || space->id.boot < refused->id.boot))
-            refused = space;
-        has_names |= space->fit.kernel || kp_range_map_items(space->symbols)->len;
-        missed |= space->missed;
+
+        const char *source = space->kernel ? space->kernel->source : "";
+        if (space->fit.problem && (!outcome.refused || space->id.boot < outcome.refused->id.boot))
+            outcome.refused = space;
+        if (g_str_equal(source, KP_SOURCE_NONE) && !space->fit.kernel)
+            outcome.explained_gap = true;
+        else if (!g_str_equal(source, KP_SOURCE_UNSURE))
+            outcome.has_names |=
+                *source || space->fit.kernel || kp_range_map_items(space->symbols)->len;
+        outcome.missed |= space->missed && !*source;
     }
-    if (refused)
-        return refused->fit.problem;
-    if (has_names || !missed)
+    return outcome;
+}
+
+const char *kp_names_problem(KpNames *names, uint32_t vm)
+{
+    Outcome outcome = outcome_of(names, vm);
+
+    if (outcome.refused)
+        return outcome.refused->fit.problem;
+    if (outcome.has_names || outcome.explained_gap || !outcome.missed)
         return NULL;
-    return "the guest kernel's functions have no names: no symbols were recorded or given\n"
-           "Copy /proc/kallsyms from the guest as root, in the boot that was profiled, and give it "
-           "with --guestkallsyms.";
+    return KP_NO_GUEST_NAMES
+        "no symbols were recorded or given\n"
+        "Copy /proc/kallsyms from the guest as root, in the boot that was profiled, and give it "
+        "with --guestkallsyms.";
+}
+
+bool kp_names_outdate_note(KpNames *names, uint32_t vm, const char *note)
+{
+    if (!g_str_has_prefix(note, KP_NO_GUEST_NAMES))
+        return false;
+
+    Outcome outcome = outcome_of(names, vm);
+    return outcome.has_names && !outcome.explained_gap;
+}
+
+const char *kp_names_host_problem(KpNames *names)
+{
+    const KpSpaceNames *host = kp_names_space(names, (KpSpace){.mode = KP_MODE_HOST_KERNEL});
+
+    if (!host->missed || host->fit.kernel || !host->kernel || *host->kernel->source)
+        return NULL;
+    return "the host kernel's functions have no names: the file holds none, and they are only "
+           "taken from the boot that wrote it\nReport on that host as root, or use kvmprof record.";
 }
 
 void kp_names_free(KpNames *names)
@@ -350,7 +386,6 @@ void kp_names_free(KpNames *names)
     g_hash_table_unref(names->spaces);
     g_hash_table_unref(names->programs);
     g_hash_table_unref(names->source_files);
-    g_hash_table_unref(names->explained_vms);
     kp_guest_files_free(names->files);
     kp_roster_free(names->roster);
     g_strfreev(names->debug_dirs);

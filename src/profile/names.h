@@ -69,6 +69,12 @@ KpName kp_names_lookup(KpNames *names, KpSpace space, uint64_t address);
  * names. A cause and a fix, or NULL. A live stream explains itself in notes, which this leaves out.
  */
 const char *kp_names_problem(KpNames *names, uint32_t vm);
+/* The same for the host's kernel. */
+const char *kp_names_host_problem(KpNames *names);
+/* How a note starts that says why a guest has no names. */
+#define KP_NO_GUEST_NAMES "the guest kernel's functions have no names: "
+/* After the lookups: whether this is such a note, and the names have come since. */
+bool kp_names_outdate_note(KpNames *names, uint32_t vm, const char *note);
 
 /*
  * Where an address is in the source: first its own line, in the innermost inlined function, then

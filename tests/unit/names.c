@@ -233,6 +233,41 @@ Test(names, a_file_stops_naming_when_the_guest_reboots)
     cr_assert(strstr(reader.notes->str, "another boot"), "%s", reader.notes->str);
 }
 
+Test(names, a_recording_without_names_takes_them_from_a_file_later)
+{
+    g_autoptr(KpSymtab) table = save("file", 1, KP_TEST_KASLR, "f", NULL);
+
+    for (int given = 0; given < 2; given++) {
+        g_auto(KpNameReader) reader =
+            kp_name_reader(&(KpSymbolFiles){.kallsyms = given ? LIST("file") : NULL});
+        g_autoptr(KpNamer) namer = kp_namer_new(NULL, NULL, NULL, &reader.sink, NULL);
+
+        kp_test_send_vm(kp_namer_sink(namer), 0, 100);
+        sample_at(namer, TEXT);
+        kp_namer_flush(namer, true);
+        cr_assert(strstr(reader.notes->str, "its memory was not read"));
+        cr_assert_str_eq(name_of_sample(&reader, 0), given ? "f0 kernel" : "- -");
+        cr_assert_eq(kp_names_outdate_note(reader.names, 0, reader.notes->str), given);
+        cr_assert_null(kp_names_problem(reader.names, 0));
+    }
+}
+
+Test(names, another_hosts_kernel_gets_none_of_this_ones_names)
+{
+    g_auto(KpNameReader) reader = kp_name_reader(NULL);
+    KpKernelRecord kernel = KP_KERNEL_RECORD__INIT;
+
+    kernel.mode = KP_MODE_HOST_KERNEL;
+    kernel.release = "0.1-elsewhere";
+    kernel.anchor_symbol = "_text";
+    kernel.anchor_address = KP_TEST_LINK;
+    KP_SINK_SEND(&reader.sink, KERNEL, kernel, &kernel);
+    cr_assert_null(kp_names_host_problem(reader.names));
+    cr_assert_str_eq(
+        kp_test_name(reader.names, (KpSpace){.mode = KP_MODE_HOST_KERNEL}, KP_TEST_LINK), "- -");
+    cr_assert_not_null(kp_names_host_problem(reader.names));
+}
+
 /* A guest namer that is fed by hand with what its memory shows. */
 typedef struct {
     KpNameReader reader;
