@@ -279,8 +279,7 @@ static bool tick(void *data, bool last, GError **error)
 
     kp_vms_refresh(run->vms);
     kp_observer_read(run->observer, sink);
-    if (run->exits)
-        kp_exits_read(run->exits, sink);
+    kp_exits_read(run->exits, sink);
     if (run->ipc)
         kp_guest_ipc_read(run->ipc);
     run->window_start_ns = kp_now_ns();
@@ -293,13 +292,12 @@ static bool measure(Run *run, GError **error)
     KpSink *sink = kp_diagnoser_sink(run->diagnoser);
     bool is_detailed = run->is_named && !watch;
     g_autoptr(KpGuestIpc) ipc = is_detailed ? kp_guest_ipc_new(run->vms) : NULL;
-    g_autoptr(KpExits) exits = is_detailed ? kp_exits_new(run->vms, KP_EXITS_REASONS, 0) : NULL;
+    g_autoptr(KpExits) exits = kp_exits_new(run->vms, is_detailed ? KP_EXITS_REASONS : 0, 0);
     g_autoptr(KpObserver) observer =
         kp_observer_new(run->vms, KP_OBSERVE_BLAME | KP_OBSERVE_EVIDENCE);
     KpRunRecord record = KP_RUN_RECORD__INIT;
 
-    if (exits)
-        kp_exits_read(exits, NULL);
+    kp_exits_read(exits, NULL);
     record.start_ns = run->window_start_ns = kp_now_ns();
     record.start_unix_ns = g_get_real_time() * (int64_t)KP_NS_PER_US;
     record.host_name = (char *)g_get_host_name();

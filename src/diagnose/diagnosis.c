@@ -1,4 +1,5 @@
 #include "base/units.h"
+#include "src/diagnose/timed-exits.h"
 #include "src/diagnose/verdict.h"
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
@@ -121,6 +122,7 @@ static const char *device_behind(const KpVmExitTotals *totals, const KpReasonTot
 static void add_exits(KpDiagnosis *vm, const KpVmExitTotals *totals)
 {
     vm->exits = g_array_new(FALSE, FALSE, sizeof(KpExitSum));
+    kp_apply_timed_exits(vm, totals);
     vm->n_exits = totals ? totals->count : KP_UNKNOWN;
     for (guint i = 0; totals && i < totals->reasons->len; i++) {
         const KpReasonTotal *reason = totals->reasons->pdata[i];

@@ -110,8 +110,11 @@ static const char *main_exit(KpCase *c)
 {
     const KpExitSum *exit = c->vm->exits->len ? &g_array_index(c->vm->exits, KpExitSum, 0) : NULL;
 
-    if (!exit || exit->ns == KP_UNKNOWN)
+    if (c->vm->n_exits == KP_UNKNOWN)
         return "";
+    if (!exit || exit->ns == KP_UNKNOWN)
+        return kp_say(c, " It exits %.0f times a second.",
+                      kp_rate(c->vm->n_exits, c->vm->duration_ns));
     return kp_say(c, " The costliest is %s%s, %.0f times a second.", kp_say_name(c, exit->reason),
                   exit->detail ? kp_say(c, " (%s)", kp_say_name(c, exit->detail)) : "",
                   kp_rate(exit->count, c->vm->duration_ns));

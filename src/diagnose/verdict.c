@@ -11,13 +11,16 @@
 #define INTERRUPTS 0.15
 #define MEMORY_STALL 0.10
 #define IO_STALL 0.20
-#define EXITS 0.30
+#define EXITS 0.20
 #define EXITS_IF_LIGHT 0.10
 #define HALT_POLLING 0.15
 #define BUSY 0.10
 #define SURELY_NOT_WAITING 0.90
 
 #define FETCHES_PER_S 50
+/* On a CPU that the VM keeps busy. The hardware's own part of so many exits passes for guest time.
+ */
+#define EXITS_PER_S 100000
 #define HOST_NUMA_FAULTS_PER_S 1000
 #define VM_FAULTS_PER_S 500
 
@@ -184,6 +187,8 @@ static uint64_t overhead_ns(const KpDiagnosis *vm, const KpThreadDiagnosis *vcpu
 /* What the host spends on the guest's behalf. */
 static Finding find_overhead(const KpDiagnosis *vm)
 {
+    uint64_t busy_ns = MAX(kp_budget_run_ns(&vm->budget), vm->duration_ns);
+    bool is_storm = vm->n_exits != KP_UNKNOWN && kp_rate(vm->n_exits, busy_ns) >= EXITS_PER_S;
     Finding worst = {0};
 
     for (guint i = 0; i < vm->n_vcpus; i++) {
@@ -196,7 +201,7 @@ static Finding find_overhead(const KpDiagnosis *vm)
         if (polling >= HALT_POLLING && polling >= exits / 2)
             keep_worse(&worst,
                        (Finding){KP_VERDICT_HALT_POLLING, KP_CAUSE_HALT_POLLING, polling, vcpu});
-        else if (exits >= EXITS || (exits >= EXITS_IF_LIGHT && exits >= guest))
+        else if (is_storm || exits >= EXITS || (exits >= EXITS_IF_LIGHT && exits >= guest))
             keep_worse(&worst, (Finding){KP_VERDICT_EXITS, KP_CAUSE_EXITS, exits, vcpu});
     }
     return worst;

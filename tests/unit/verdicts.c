@@ -269,6 +269,33 @@ Test(verdicts, polling_wins_over_the_exits_that_come_with_it)
     scene_expect(scene, "halt_polling", NULL, "spins for it 35%");
 }
 
+Test(verdicts, finds_an_exit_storm_that_the_ticks_hide)
+{
+    g_autoptr(Scene) scene = scene_new(2, NULL);
+    SceneThread *db = scene_guest(scene, "db", "1", 85);
+    KpExitReason reason = KP_EXIT_REASON__INIT;
+    KpVmExits vm = KP_VM_EXITS__INIT;
+    KpExitsRecord exits = KP_EXITS_RECORD__INIT;
+
+    db->time.exits_us = 9 * PERCENT_US;
+    db->time.vmm_us = 6 * PERCENT_US;
+    vm.count = reason.count = 400000;
+    exits.n_vms = 1;
+    exits.vms = &(KpVmExits *){&vm};
+    scene->exits = &exits;
+    scene_expect(scene, "exits", NULL, "It exits 400000 times a second.");
+
+    kp_diagnoser_reset(scene->diagnoser);
+    reason.name = "cpuid";
+    reason.handling_ns = 450 * KP_NS_PER_MS;
+    exits.timed = vm.n_reasons = 1;
+    vm.reasons = &(KpExitReason *){&reason};
+    scene_play(scene);
+    const KpBudget *budget =
+        &scene_expect(scene, "exits", NULL, "45% of the time on exits")->budget;
+    cr_assert(budget->ns[KP_PART_VMM] == 0 && kp_budget_total_ns(budget) == KP_NS_PER_S);
+}
+
 Test(verdicts, an_idle_guest_on_emulated_timers_gets_hyper_v_advice)
 {
     g_autoptr(Scene) scene = scene_new(2, NULL);
@@ -356,8 +383,10 @@ Test(verdicts, percentiles_tell_many_short_waits_from_a_stall)
 {
     KpWaits waits = {.counts = {[5] = 980, [18] = 20}, .worst_ns = 300 * KP_NS_PER_MS};
 
-    cr_assert_float_eq((double)kp_waits_percentile_ns(&waits, 0.5), 48 * KP_NS_PER_US, KP_NS_PER_US);
-    cr_assert_float_eq((double)kp_waits_percentile_ns(&waits, 0.99), 281 * KP_NS_PER_MS, KP_NS_PER_MS);
+    cr_assert_float_eq((double)kp_waits_percentile_ns(&waits, 0.5), 48 * KP_NS_PER_US,
+                       KP_NS_PER_US);
+    cr_assert_float_eq((double)kp_waits_percentile_ns(&waits, 0.99), 281 * KP_NS_PER_MS,
+                       KP_NS_PER_MS);
     cr_assert_eq(kp_waits_percentile_ns(&waits, 1), waits.worst_ns);
     cr_assert_eq(kp_waits_percentile_ns(&(KpWaits){0}, 0.5), KP_UNKNOWN);
 }
