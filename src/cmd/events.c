@@ -3,26 +3,11 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "kvm/event-list.h"
-#include "src/cmd/command.h"
+#include "src/cmd/one-table.h"
 
 static char **explained;
 static char *sysroot;
 static gboolean all;
-
-static void write_table(KpTable table, KpFormat format)
-{
-    if (format == KP_FORMAT_JSON) {
-        json_object *document = kp_json_document();
-
-        json_object_object_add(document, "events", kp_table_json(table, 0));
-        kp_json_write(document, stdout);
-    } else if (format == KP_FORMAT_CSV) {
-        kp_table_write_csv_heading(table, false, stdout);
-        kp_table_write_csv_rows(table, 0, NULL, stdout);
-    } else {
-        kp_table_write_text(table, 0, "", stdout);
-    }
-}
 
 static bool explain(const KpOptions *options, GError **error)
 {
@@ -46,7 +31,7 @@ static bool explain(const KpOptions *options, GError **error)
     if (options->format == KP_FORMAT_TEXT)
         kp_explained_write_text(rows, stdout);
     else
-        write_table(kp_explained_table(rows), options->format);
+        kp_write_one_table(kp_explained_table(rows), "events", options->format);
     return true;
 }
 
@@ -77,7 +62,7 @@ static void list(const KpOptions *options)
         if ((all || event->supported) && matches(event, options->arguments))
             g_array_append_val(rows, row);
     }
-    write_table(kp_listed_table(rows), options->format);
+    kp_write_one_table(kp_listed_table(rows), "events", options->format);
     if (problem)
         kp_warn(problem->message);
     else if (!rows->len)

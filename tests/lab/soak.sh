@@ -33,12 +33,11 @@ round() {
     await 0
 }
 
-# Sets $files, $entries and $memory_kib. The maps that are left out are emptied at each refresh.
+# Sets $files, $entries and $memory_kib. Other maps are arrays, or are emptied at each refresh.
 measure() {
-    local open=("/proc/$monitor/fd/"*) name
+    local open=("/proc/$monitor/fd/"*)
     files=${#open[@]}
-    entries=$(for name in watched slot_of_tid; do bpftool -j map dump name "$name"; done |
-        jq -s 'map(length) | add')
+    entries=$(bpftool -j map dump name watched | jq length)
     memory_kib=$(awk '/^RssAnon/ { print $2 }' "/proc/$monitor/status")
     echo "$1: $files files, $entries BPF map entries, $memory_kib KiB"
 }
