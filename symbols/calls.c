@@ -5,11 +5,13 @@
 #define LONGEST_CALL_BYTES 7
 #define CALL_BYTES 5
 #define ENDBR_BYTES 4
+#define FUNCTION_ALIGNMENT 16
 #define MAX_FUNCTION_BYTES 65536
 #define MAX_REACHED_FUNCTIONS 2048
 #define MAX_CACHED_FUNCTIONS (1U << 20)
 #define MAX_IMAGE_BYTES (UINT64_C(128) << 20)
 #define SCAN_BYTES 65536
+#define MAX_TAIL_CALLS_IN_A_ROW 4
 /* Thunks and trampolines that have no name are allocated from here up. */
 #define MODULES_START UINT64_C(0xffffffffa0000000)
 
@@ -142,6 +144,12 @@ bool kp_calls_is_return_address(KpCalls *calls, uint64_t address)
            g_str_has_prefix(caller.name, "secondary_startup_64");
 }
 
+bool kp_calls_target(KpCalls *calls, uint64_t return_address, KpSymbol *target)
+{
+    return kp_guest_code_function(calls->code, return_address - 1, target) &&
+           decode_x86_call(calls->code, return_address, target) == DIRECT_CALL;
+}
+
 static void add_jump(KpCalls *calls, Reach *reach, GArray *unread, uint64_t target, bool is_near)
 {
     KpSymbol function;
@@ -187,6 +195,11 @@ static void add_jumps(KpCalls *calls, Reach *reach, GArray *unread, const KpSymb
         else
             reach->anywhere |= is_indirect_jump(at);
     }
+    /* An assembly routine runs on into a label within it, which no padding aligns. */
+    uint64_t end = function->address + size_bytes;
+    if (end % FUNCTION_ALIGNMENT && bytes[size_bytes - 1] != 0xcc &&
+        (size_bytes < CALL_BYTES || bytes[size_bytes - CALL_BYTES] != 0xe9))
+        add_jump(calls, reach, unread, end, true);
 }
 
 static const Reach *get_reach(KpCalls *calls, const KpSymbol *function)
@@ -221,7 +234,10 @@ KpLink kp_calls_link(KpCalls *calls, uint64_t return_address, const KpSymbol *ca
 
     if (!kp_calls_is_return_address(calls, return_address))
         return KP_LINK_IMPOSSIBLE;
-    if (decode_x86_call(calls->code, return_address, &target) != DIRECT_CALL)
+    CallKind kind = decode_x86_call(calls->code, return_address, &target);
+    if (kind == NO_CALL)
+        return strcmp(callee->name, "start_secondary") == 0 ? KP_LINK_DIRECT : KP_LINK_IMPOSSIBLE;
+    if (kind == INDIRECT_CALL)
         return KP_LINK_INDIRECT;
     if (target.address == callee->address)
         return KP_LINK_DIRECT;
@@ -232,27 +248,65 @@ KpLink kp_calls_link(KpCalls *calls, uint64_t return_address, const KpSymbol *ca
     return reach->anywhere ? KP_LINK_INDIRECT : KP_LINK_IMPOSSIBLE;
 }
 
+typedef struct {
+    uint32_t from; /* Both are functions, as offsets in the text. */
+    uint32_t to;
+} TailCall;
+
+static bool is_marked(const uint8_t *marks, uint64_t offset)
+{
+    return marks[offset / 8] >> offset % 8 & 1;
+}
+
+static void mark(uint8_t *marks, uint64_t offset)
+{
+    marks[offset / 8] |= 1U << offset % 8;
+}
+
+static void note_tail_call(const KpLinux *kernel, uint64_t text_bytes, uint64_t jump,
+                           uint64_t target, GArray *tail_calls)
+{
+    uint64_t start = kernel->text_start.gva;
+    KpSymbol from;
+    KpSymbol to;
+
+    if (target - start < text_bytes && kp_symtab_lookup(kernel->symbols, target, &to) &&
+        target - to.address <= ENDBR_BYTES && kp_symtab_lookup(kernel->symbols, jump, &from) &&
+        from.address - start < text_bytes && to.address - start < text_bytes)
+        g_array_append_vals(tail_calls, &(TailCall){from.address - start, to.address - start}, 1);
+}
+
 /* Instructions hold a kernel address as its low half, at any alignment, and so does data. */
 static uint8_t *find_pointers(const KpLinux *kernel, uint64_t text_bytes)
 {
-    uint8_t *pointed_at = g_malloc0(text_bytes / 8 + 1);
-    g_autofree uint8_t *bytes = g_malloc(SCAN_BYTES);
-    uint32_t text_start = (uint32_t)kernel->text_start.gva;
+    uint8_t *marks = g_malloc0(text_bytes / 8 + 1);
+    g_autofree uint8_t *bytes = g_malloc(SCAN_BYTES + CALL_BYTES);
+    g_autoptr(GArray) tail_calls = g_array_new(false, false, sizeof(TailCall));
+    uint64_t start = kernel->text_start.gva;
     uint64_t end = kernel->text_end.gva;
 
     kp_symtab_find(kernel->symbols, "_edata", &end);
-    uint64_t image_bytes = MIN(end - kernel->text_start.gva, MAX_IMAGE_BYTES);
-    for (uint64_t done = 0; done < image_bytes; done += SCAN_BYTES) {
-        kp_memory_read(kernel->memory, kernel->text_start.gva - kernel->image_offset + done, bytes,
-                       SCAN_BYTES);
-        for (size_t i = 0; i + sizeof(uint32_t) <= SCAN_BYTES; i++) {
-            uint32_t offset = (uint32_t)sign_extend(bytes + i) - text_start;
+    for (uint64_t done = 0; done < MIN(end - start, MAX_IMAGE_BYTES); done += SCAN_BYTES) {
+        kp_memory_read(kernel->memory, start - kernel->image_offset + done, bytes,
+                       SCAN_BYTES + CALL_BYTES);
+        for (size_t i = 0; i < SCAN_BYTES; i++) {
+            uint32_t offset = (uint32_t)(sign_extend(bytes + i) - start);
+            uint64_t here = start + done + i;
 
             if (offset < text_bytes)
-                pointed_at[offset / 8] |= 1U << offset % 8;
+                mark(marks, offset);
+            if (bytes[i] == 0xe9 && done + i < text_bytes)
+                note_tail_call(kernel, text_bytes, here,
+                               here + CALL_BYTES + sign_extend(bytes + i + 1), tail_calls);
         }
     }
-    return pointed_at;
+    for (unsigned i = 0; i < MAX_TAIL_CALLS_IN_A_ROW * tail_calls->len; i++) {
+        const TailCall *call = &g_array_index(tail_calls, TailCall, i % tail_calls->len);
+
+        if (is_marked(marks, call->from))
+            mark(marks, call->to);
+    }
+    return marks;
 }
 
 bool kp_calls_may_be_indirect(KpCalls *calls, const KpSymbol *callee)
@@ -261,9 +315,9 @@ bool kp_calls_may_be_indirect(KpCalls *calls, const KpSymbol *callee)
     uint64_t text_bytes = MIN(kernel->text_end.gva - kernel->text_start.gva, MAX_IMAGE_BYTES);
     uint64_t offset = callee->address - kernel->text_start.gva;
 
-    if (offset >= text_bytes)
+    if (offset >= text_bytes || strstr(callee->name, ".cold"))
         return true;
     if (!calls->pointed_at)
         calls->pointed_at = find_pointers(kernel, text_bytes);
-    return calls->pointed_at[offset / 8] >> offset % 8 & 1;
+    return is_marked(calls->pointed_at, offset);
 }

@@ -17,11 +17,13 @@ bool kp_calls_is_return_address(KpCalls *calls, uint64_t address);
 
 /* Those below are for x86-64. */
 
+/* The function that the call before this address names, if it names one. */
+bool kp_calls_target(KpCalls *calls, uint64_t return_address, KpSymbol *target);
 /* Whether the call before this address can have led to the function. */
 KpLink kp_calls_link(KpCalls *calls, uint64_t return_address, const KpSymbol *callee);
 /*
- * False if no pointer to the function is in the kernel's text or data. The first use reads all of
- * them. Pointers that only the boot code held are missed.
+ * False if the kernel's text and data point neither at the function nor at one that jumps to it.
+ * The first use reads all of them. Pointers that only the boot code held are missed.
  */
 bool kp_calls_may_be_indirect(KpCalls *calls, const KpSymbol *callee);
 /* Forgets what the guest may have patched. */

@@ -78,16 +78,22 @@ KpStep kp_step_orc(KpWalk *walk)
     return kp_walk_to(walk, ip, frame_end - WORD_BYTES, rule.was_interrupted);
 }
 
-/* Here the stack is already the next task's, while the guest still names the last one's. */
-static bool switches_tasks(const KpWalk *start, const KpCallers *callers)
+/*
+ * During a switch the guest names one task while it runs on the other's stack. The return address
+ * of that call shows it, since the scheduler's next call overwrites it.
+ */
+static bool is_switching_tasks(const KpWalk *walk)
 {
-    KpSymbol function = start->function;
+    const KpStackWindow *window = &walk->snapshot->windows[0];
+    KpSymbol target;
+    uint64_t word;
 
-    for (uint32_t i = 0; !g_str_has_prefix(function.name, "__switch_to"); i++)
-        if (i == callers->n_addresses ||
-            !kp_guest_code_function(&start->unwinder->code, callers->addresses[i] - 1, &function))
-            return false;
-    return true;
+    for (uint64_t offset = 0; offset < window->size_bytes; offset += WORD_BYTES)
+        if (kp_walk_read(walk, window->address + offset, &word) && word >= KERNEL_TEXT_START &&
+            kp_calls_target(walk->unwinder->calls, word, &target) &&
+            strcmp(target.name, "__switch_to_asm") == 0)
+            return true;
+    return false;
 }
 
 /* Two chains through the same functions tell those, but not the places in them. */
@@ -146,7 +152,8 @@ void kp_walk_search(const KpWalk *start)
             continue;
 
         KpStep result = try_stack_pointer(start, window->address + offset, &tried);
-        if (result == KP_STEP_BROKEN)
+        /* In entry code user mode always fits, so any sign of an interrupted kernel is a doubt. */
+        if (result == KP_STEP_BROKEN && (rule.type == KP_ORC_CALL || tried.n_addresses == 0))
             continue;
         if (result != KP_STEP_ENTRY ||
             (found.is_complete && !kp_callers_agree(start->unwinder, &found, &tried)))
@@ -156,6 +163,6 @@ void kp_walk_search(const KpWalk *start)
         else
             found = tried;
     }
-    if (!switches_tasks(start, &found))
+    if (found.is_complete && !is_switching_tasks(start))
         *start->callers = found;
 }

@@ -177,6 +177,9 @@ bool kp_walk_in_entry_text(const KpWalk *walk)
 
 static KpStep step(KpWalk *walk)
 {
+    /* The first CPU's idle loop starts here. Its callers were freed with the boot code. */
+    if (strcmp(walk->function.name, "rest_init") == 0)
+        return KP_STEP_ENTRY;
     if (walk->unwinder->code.kernel->memory->machine == KP_MACHINE_ARM64)
         return kp_step_arm64_frame(walk);
     if (walk->unwinder->orc)

@@ -63,13 +63,12 @@ typedef struct {
 
 static inline bool scene_read(KpGuestMemory *memory, KpGuestPhys start, void *buffer, size_t size)
 {
-    bool is_ram = start.gpa <= SCENE_BYTES && size <= SCENE_BYTES - start.gpa;
+    uint64_t gpa = MIN(start.gpa, SCENE_BYTES);
+    size_t ram_bytes = MIN(size, SCENE_BYTES - gpa);
 
-    if (is_ram)
-        memcpy(buffer, ((Scene *)memory)->bytes + start.gpa, size);
-    else
-        memset(buffer, 0, size);
-    return is_ram;
+    memcpy(buffer, ((Scene *)memory)->bytes + gpa, ram_bytes);
+    memset((uint8_t *)buffer + ram_bytes, 0, size - ram_bytes);
+    return ram_bytes == size;
 }
 
 static inline void scene_write(Scene *scene, uint64_t address, uint64_t value, size_t size_bytes)

@@ -224,6 +224,58 @@ Test(search, gives_nothing_where_a_pointer_allows_a_shorter_chain)
     expect(scene, k.read + BODY, 0, "entry_SYSCALL_64;dispatch;");
 }
 
+Test(search, knows_that_a_pointer_also_leads_to_a_tail_call)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, ORC_6_4);
+    SceneKernel k = scene_add_kernel(scene);
+    uint64_t wrapper = scene_function(scene, "wrapper", 0);
+
+    scene_finish(scene);
+    scene_write(scene, wrapper, 0xe9 | (k.copy - wrapper - 5) << 8, 5);
+    scene_write(scene, SCENE_DATA, wrapper, 8);
+    call_copy(scene, &k, k.write, 512);
+    scene_enter(scene, &k, 0);
+    scene_push(scene, scene_call(scene, k.dispatch + 32, 0), 16);
+    expect(scene, k.copy + BODY, 0, "?");
+}
+
+Test(search, follows_a_routine_into_its_label)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, ORC_6_4);
+    SceneKernel k = scene_add_kernel(scene);
+    uint64_t routine = scene_function(scene, "put_user", 0);
+
+    scene_symbol(scene, "put_user_nocheck", routine + 19, 'T');
+    scene_finish(scene);
+    scene_enter(scene, &k, 0);
+    scene_push(scene, scene_call(scene, k.dispatch + 32, routine), 8);
+    expect(scene, routine + BODY, 0, "entry_SYSCALL_64;dispatch;");
+}
+
+Test(search, gives_nothing_while_tasks_are_switched)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, ORC_6_4);
+    SceneKernel k = scene_add_kernel(scene);
+    uint64_t switcher = scene_function(scene, "__switch_to_asm", 0);
+
+    scene_finish(scene);
+    call_copy(scene, &k, k.read, 0);
+    scene_push(scene, scene_call(scene, k.write + 32, switcher), 56);
+    expect(scene, k.copy + BODY, 0, "?");
+}
+
+Test(orc, ends_where_the_boot_code_was_freed)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, ORC_4_14);
+    SceneKernel k = scene_add_kernel(scene);
+    uint64_t rest_init = scene_function(scene, "rest_init", 16);
+
+    scene_finish(scene);
+    scene_push(scene, scene_call(scene, rest_init + 32, k.copy), 16);
+    expect(scene, k.copy + BODY, scene->sp, "rest_init;");
+    expect(scene, k.copy + BODY, 0, "rest_init;");
+}
+
 Test(search, is_never_wrong_on_random_histories)
 {
     g_autoptr(GRand) random = g_rand_new_with_seed(6);

@@ -1,0 +1,104 @@
+# shellcheck shell=bash
+# hosts: amd64-6.1 amd64-6.12 arm64-6.1
+# Guest stacks, tasks and exits, on loads whose chains are known.
+
+on_x86() {
+    [[ $(uname -m) == x86_64 ]]
+}
+
+# record NAME [OPTION]...: makes NAME.folded, and NAME.log of what was said.
+record() {
+    kvmprof record -o "$1.data" "${@:2}" 2>"$1.log"
+    kvmprof report -i "$1.data" --format folded >"$1.folded" 2>/dev/null
+}
+
+# most FILE PERCENT ALL WANTED: of 20 or more samples that match ALL, that share matches WANTED.
+most() {
+    awk -v percent="$2" -v all="$3" -v wanted="$4" '
+        $0 ~ all { n += $NF; if ($0 ~ wanted) found += $NF }
+        END { print found + 0, "of", n + 0; exit !(n >= 20 && 100 * found >= percent * n) }' "$1" ||
+        fail "not $2% of $3 match $4"$'\n'"$(grep -E "$3" "$1" | sort -k2 -rn | head -n 8)"
+}
+
+test_the_urandom_reader_has_its_chain() {
+    local entry='entry_SYSCALL_64[a-z_]*;do_syscall_64' vms=(vm1 vm2) vm
+    local chain='vfs_read;(.*;)?get_random_bytes_user;(.*;)?chacha_block_generic;chacha_permute '
+    on_x86 || entry='el0t_64_sync;el0t_64_sync_handler;el0_svc' vms=(vm1)
+
+    for vm in "${vms[@]}"; do guest load "$vm" kernel 0; done
+    record chain "${vms[@]/#/--domain=}" -g --guest-tasks --guest-only --duration 2
+    for vm in "${vms[@]}"; do
+        most chain.folded 95 "^$vm;.*chacha_permute " "load-kernel[^;]*;$entry;.*;$chain"
+    done
+    kvmprof report -i chain.data >chain.txt
+    awk '/stacks are complete/ { n++; if ($1 + 0 <= 95) low = 1 } END { exit low || !n }' chain.txt ||
+        fail "$(<chain.txt)"
+}
+
+test_stacks_are_recovered_without_the_stack_pointer() {
+    on_x86 || skip "arm64 never needs it"
+    guest load vm2 kernel
+    guest load vm3 kernel
+    KVMPROF_HIDE_SP=compare record hidden -d vm2 -d vm3 -g --guest-only --duration 2
+    [[ $(<hidden.log) =~ ([0-9]+)\ of\ ([0-9]+)\ guest\ stacks\ were\ recovered\ and\ ([0-9]+) ]]
+    ((BASH_REMATCH[1] * 2 > BASH_REMATCH[2] && BASH_REMATCH[3] == 0)) || fail "$(<hidden.log)"
+    most hidden.folded 80 'chacha_permute ' 'entry_SYSCALL_64.*;vfs_read;.*chacha_block_generic;'
+}
+
+# At nice 5 a task gets 335 parts of a CPU to the other's 1024.
+test_two_processes_get_their_shares_and_their_file() {
+    guest sh vm1 'cd /tmp
+        printf "#!/bin/sh\nwhile :; do :; done\n" | tee big >small
+        chmod +x big small
+        taskset 1 ./big >/dev/null 2>&1 & echo $! >pids
+        taskset 1 nice -n 5 ./small >/dev/null 2>&1 & echo $! >>pids
+        cat pids' >pids
+    kvmprof record -d vm1 --guest-tasks --guest-only --duration 3 -o tasks.data
+    kvmprof report -i tasks.data --format json >tasks.json
+    # shellcheck disable=SC2016
+    check tasks.json --slurpfile pids pids '.vms[0].tasks | INDEX(.comm)
+        | [.big.pid, .small.pid] == $pids
+          and (.big.share / (.big.share + .small.share) - 0.75 | fabs) < 0.05'
+    check tasks.json '.vms[0].symbols | map(select(.mode == "guest_user"))[0].module == "busybox"'
+}
+
+test_host_samples_hang_under_their_exit() {
+    if on_x86; then
+        guest load vm2 exits
+        guest load vm3 vmm
+        record exits -d vm2 -d vm3 -g --duration 2
+        most exits.folded 90 '^vm2;.*;kvm_emulate_cpuid' 'cpuid[^;]*;.*kvm_vcpu_ioctl'
+        most exits.folded 50 '^vm3;.*kvm_vcpu_ioctl' 'pci_conf1_read;[^;]*io[^;]*;'
+    else
+        guest load vm1 vmm 0
+        record exits -d vm1 -g --duration 2
+        most exits.folded 80 'DABT' 'pci_generic_config_read;[^;]*DABT'
+    fi
+}
+
+test_stacks_go_through_modules() {
+    on_x86 || skip "modules have frame pointers like all else"
+    guest sh vm2 'cd /tmp
+        insmod /modules/brd.ko
+        sh -c "while :; do dd if=/dev/zero of=/dev/ram0 bs=64k count=32 oflag=direct; done" \
+            >/dev/null 2>&1 & echo $! >pids'
+    record module -d vm2 -g --guest-only --duration 2
+    most module.folded 95 'brd_submit_bio' '^vm2;(.*;)?entry_SYSCALL_64.*;vfs_write;.*brd_submit_bio'
+}
+
+test_samples_stay_where_bpf_is_off() {
+    on_x86 || skip "it is the same on both"
+    guest load vm3 kernel
+    KVMPROF_NO_BPF=1 record flat -d vm3 -g --guest-only --duration 1
+    grep -q 'no guest stacks: BPF is turned off' flat.log
+    most flat.folded 100 chacha_permute '^vm3;chacha_permute '
+}
+
+teardown() {
+    local vm
+    for vm in vm1 vm2; do
+        # shellcheck disable=SC2016
+        guest sh "$vm" 'cd /tmp; [ ! -e pids ] || kill $(cat pids); rm -f pids
+            for try in 1 2 3 4 5; do ! grep -q ^brd /proc/modules || rmmod brd || sleep 1; done'
+    done
+}
