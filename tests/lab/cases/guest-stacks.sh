@@ -22,13 +22,15 @@ most() {
 
 test_the_urandom_reader_has_its_chain() {
     local entry='entry_SYSCALL_64[a-z_]*;do_syscall_64' vms=(vm1 vm2) vm
-    local chain='vfs_read;(.*;)?get_random_bytes_user;(.*;)?chacha_block_generic;chacha_permute '
+    local chain='ksys_read;vfs_read;(.*;)?get_random_bytes_user;(.*;)?chacha_block_generic;chacha_permute '
     on_x86 || entry='el0t_64_sync;el0t_64_sync_handler;el0_svc' vms=(vm1)
 
-    for vm in "${vms[@]}"; do guest load "$vm" kernel 0; done
+    for vm in "${vms[@]}"; do
+        guest sh "$vm" 'dd if=/dev/urandom of=/dev/null bs=64k >/dev/null 2>&1 & echo $! >/tmp/pids'
+    done
     record chain "${vms[@]/#/--domain=}" -g --guest-tasks --guest-only --duration 2
     for vm in "${vms[@]}"; do
-        most chain.folded 95 "^$vm;.*chacha_permute " "load-kernel[^;]*;$entry;.*;$chain"
+        most chain.folded 95 "^$vm;.*chacha_permute " "^$vm;dd;$entry;(.*;)?$chain"
     done
     kvmprof report -i chain.data >chain.txt
     awk '/stacks are complete/ { n++; if ($1 + 0 <= 95) low = 1 } END { exit low || !n }' chain.txt ||
@@ -67,12 +69,12 @@ test_host_samples_hang_under_their_exit() {
         guest load vm2 exits
         guest load vm3 vmm
         record exits -d vm2 -d vm3 -g --duration 2
-        most exits.folded 90 '^vm2;.*;kvm_emulate_cpuid' 'cpuid[^;]*;.*kvm_vcpu_ioctl'
-        most exits.folded 50 '^vm3;.*kvm_vcpu_ioctl' 'pci_conf1_read;[^;]*io[^;]*;'
+        most exits.folded 80 '^vm2;.*kvm_vcpu_ioctl' ';.guest user.;.exit cpuid.;'
+        most exits.folded 50 '^vm3;.*kvm_vcpu_ioctl' ';pci_conf1_read;.exit io.;'
     else
         guest load vm1 vmm 0
         record exits -d vm1 -g --duration 2
-        most exits.folded 80 'DABT' 'pci_generic_config_read;[^;]*DABT'
+        most exits.folded 80 'DABT' ';pci_generic_config_read;.exit DABT'
     fi
 }
 
