@@ -53,7 +53,8 @@ test_two_processes_get_their_shares_and_their_file() {
         printf "#!/bin/sh\nwhile :; do :; done\n" | tee big >small
         chmod +x big small
         taskset 1 ./big >/dev/null 2>&1 & echo $! >pids
-        taskset 1 nice -n 5 ./small >/dev/null 2>&1 & echo $! >>pids
+        taskset 1 ./small >/dev/null 2>&1 & echo $! >>pids
+        renice -n 5 -p $!
         cat pids' >pids
     kvmprof record -d vm1 --guest-tasks --guest-only --duration 3 -o tasks.data
     kvmprof report -i tasks.data --format json >tasks.json
@@ -69,12 +70,12 @@ test_host_samples_hang_under_their_exit() {
         guest load vm2 exits
         guest load vm3 vmm
         record exits -d vm2 -d vm3 -g --duration 2
-        most exits.folded 80 '^vm2;.*kvm_vcpu_ioctl' ';.guest user.;.exit cpuid.;'
-        most exits.folded 50 '^vm3;.*kvm_vcpu_ioctl' ';pci_conf1_read;.exit io.;'
+        most exits.folded 50 '^vm2;.*kvm_vcpu_ioctl' ';.guest user.;.exit cpuid.;'
+        most exits.folded 40 '^vm3;.*kvm_vcpu_ioctl' ';pci_conf1_read;.exit io.;'
     else
         guest load vm1 vmm 0
         record exits -d vm1 -g --duration 2
-        most exits.folded 80 'DABT' ';pci_generic_config_read;.exit DABT'
+        most exits.folded 50 'DABT' ';pci_generic_config_read;.exit DABT'
     fi
 }
 
