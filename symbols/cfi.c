@@ -44,15 +44,16 @@ struct KpCfi {
 
 KpCfi *kp_cfi_new(KpElf *elf)
 {
-    Dwarf_CFI *table = NULL;
+    bool has_rules = kp_elf_section(elf, ".eh_frame") && kp_elf_section(elf, ".eh_frame_hdr");
 
-    if (kp_elf_section(elf, ".eh_frame") && kp_elf_section(elf, ".eh_frame_hdr"))
-        table = dwarf_getcfi_elf(kp_elf_handle(elf));
+    /* Given damaged sections, libdw would read the whole file, whatever its size. */
+    kp_elf_close_file(elf);
+
+    Dwarf_CFI *table = has_rules ? dwarf_getcfi_elf(kp_elf_handle(elf)) : NULL;
     if (!table) {
         kp_elf_free(elf);
         return NULL;
     }
-    kp_elf_close_file(elf);
 
     KpCfi *cfi = g_new0(KpCfi, 1);
     cfi->elf = elf;

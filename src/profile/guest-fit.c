@@ -93,10 +93,9 @@ static void fit_modules(KpFileFit *fit, const KpFileChoice *choice, bool in_plac
         return;
 
     bool is_own = choice->modules->vm || !choice->among_several;
-    if (fit->module_symbols && kp_kaslr_is_randomized(choice->kallsyms->symtab))
-        is_own = true;
-    else if (choice->kallsyms && kp_kaslr_is_randomized(choice->kallsyms->symtab))
-        is_own = choice->modules->vm && !choice->kallsyms->vm;
+    /* A kallsyms at a random address tells whose the pair is. */
+    if (choice->kallsyms && kp_kaslr_is_randomized(choice->kallsyms->symtab))
+        is_own = fit->module_symbols || (choice->modules->vm && !choice->kallsyms->vm);
     if (is_own && (!fit->module_symbols ||
                    modules_agree(choice->modules->symtab, fit->module_symbols->symtab)))
         fit->module_ranges = choice->modules;

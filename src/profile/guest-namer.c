@@ -167,7 +167,7 @@ static bool reuses_addresses(Boot *boot, const KpSymtab *modules)
 
 static bool has_new_modules(const Boot *boot, const KpGuestKernel *kernel)
 {
-    return boot->from_memory && kernel && kernel->module_symbols &&
+    return boot->from_memory && kernel->module_symbols &&
            !kp_symtab_same(kernel->module_symbols, boot->tables[TABLE_MEMORY_MODULES].symtab);
 }
 
@@ -179,7 +179,8 @@ static bool has_changed(KpGuestNamer *namer, const KpGuestKernel *kernel)
     if (kernel && namer->has_seen_memory && kernel->boot != namer->memory_boot)
         return true;
     if (boot->from_memory)
-        return has_new_modules(boot, kernel) && reuses_addresses(boot, kernel->module_symbols);
+        return kernel && has_new_modules(boot, kernel) &&
+               reuses_addresses(boot, kernel->module_symbols);
     if (!kernel_table(namer))
         return false;
     /* Files are fitted anew once the guest's memory can vouch for them. */
@@ -306,8 +307,8 @@ static void explain(KpGuestNamer *namer, const KpGuestKernel *kernel)
     if (kernel && kernel->searching)
         reason = "the run ended before they were found\nRun for longer, or give --guestkallsyms.";
     else if (!kernel && !boot->problem)
-        reason = "its memory was not read\nLeave out --no-guest-memory, or copy its /proc/kallsyms "
-                 "as root and give that with --guestkallsyms.";
+        reason = "its memory was not read\nRun without --no-guest-memory and --host-only, or "
+                 "give its /proc/kallsyms, copied as root, with --guestkallsyms.";
 
     g_autofree char *note = reason ? g_strconcat(KP_NO_GUEST_NAMES, reason, NULL) : NULL;
     tell(namer, note);
@@ -349,7 +350,7 @@ void kp_guest_namer_settle(KpGuestNamer *namer, const KpGuestKernel *kernel, boo
         seek_names(namer, kernel, last);
         has_news = kernel_table(namer) || boot->n_weighed != n_weighed;
     }
-    if (has_new_modules(boot, kernel)) {
+    if (kernel && has_new_modules(boot, kernel)) {
         kp_announcer_set(&boot->tables[TABLE_MEMORY_MODULES], kernel->module_symbols, 0);
         /* Memory follows modules as they come and go, which a file cannot. */
         if (kp_symtab_n_functions(kernel->module_symbols))
