@@ -109,6 +109,11 @@ static bool write_paths(const KpReading *input, const KpNamedProfile *baseline,
                                              [KP_FORMAT_JSON] = KP_TABLES_JSON,
                                              [KP_FORMAT_CSV] = KP_TABLES_CSV};
     KpFormat format = options->format;
+
+    if (MAX(input->named->vms->len, baseline ? baseline->vms->len : 0) > KP_MAX_PATH_VMS)
+        return kp_fail(error, KP_ERROR_LIMIT,
+                       "this report shows at most %d VMs\nChoose some with --domain.",
+                       KP_MAX_PATH_VMS);
     g_autoptr(KpPaths) paths = kp_paths_new(input->named, baseline, format == KP_FORMAT_FOLDED);
     KpCallQuery query = {
         .callers = callers,

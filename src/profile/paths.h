@@ -3,6 +3,9 @@
 
 #include "src/profile/labels.h"
 
+/* Matching VMs takes time by the square of their number, and each one's timeline 28 KiB. */
+#define KP_MAX_PATH_VMS 5000
+
 typedef struct {
     uint64_t samples;
     double weight;

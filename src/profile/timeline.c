@@ -1,6 +1,7 @@
 #include "src/profile/timeline.h"
 
 #include "base/units.h"
+#include "src/profile/paths.h"
 
 #define FIRST_STEP_NS (KP_NS_PER_S / 8)
 
@@ -61,7 +62,8 @@ static void take_samples(KpSink *sink, const KpSample *samples, size_t n_samples
     for (const KpSample *sample = samples; sample < samples + n_samples; sample++) {
         const KpThreadRecord *thread = kp_roster_thread(timeline->roster, sample->thread);
 
-        if (thread && sample->time_ns && kp_profile_accepts(timeline->profile, sample)) {
+        if (thread && thread->vm < KP_MAX_PATH_VMS && sample->time_ns &&
+            kp_profile_accepts(timeline->profile, sample)) {
             size_t step = step_at(timeline, sample->time_ns);
 
             steps_of(timeline, thread->vm)[step].weights[sample->mode] += sample->period;
@@ -84,7 +86,7 @@ static void spread(KpTimeline *timeline, uint32_t vm, const KpInterval *interval
         KpBudget part = budget;
 
         for (KpPart i = 0; i < KP_N_PARTS; i++)
-            part.ns[i] = (uint64_t)((double)(budget.ns[i] / 2) * MIN(share, 1)) * 2;
+            part.ns[i] = (uint64_t)MIN((double)budget.ns[i] * share, 0x1p63);
         kp_budget_add(&steps_of(timeline, vm)[step].budget, &part);
     }
 }
@@ -106,7 +108,7 @@ static void take_record(KpSink *sink, const KpRecord *record)
         const KpThreadTime *time = interval->threads[i];
         const KpThreadRecord *thread = kp_roster_thread(timeline->roster, time->thread);
 
-        if (thread && thread->role == KP_ROLE__VCPU)
+        if (thread && thread->vm < KP_MAX_PATH_VMS && thread->role == KP_ROLE__VCPU)
             spread(timeline, thread->vm, interval, kp_budget_of(time, interval));
     }
 }
