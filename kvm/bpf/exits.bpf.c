@@ -163,10 +163,12 @@ static __always_inline void charge(struct kp_exit_site *site, __u64 handling_ns)
         bpf_map_update_elem(sites, site, &none, BPF_NOEXIST);
         cost = bpf_map_lookup_elem(sites, site);
     }
-    if (cost) {
-        __sync_fetch_and_add(&cost->count, 1);
+    if (!cost)
+        return;
+    __sync_fetch_and_add(&cost->count, 1);
+    /* Clang turns an atomic add of 0 into an atomic OR, which Linux 5.10 does not have. */
+    if (handling_ns)
         __sync_fetch_and_add(&cost->handling_ns, handling_ns);
-    }
 }
 
 static __always_inline void end_exit(struct kp_exit_vcpu *vcpu, struct kp_exit_site *site)
