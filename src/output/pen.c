@@ -111,8 +111,11 @@ static size_t put(KpPen *pen, KpStyle style, const wchar_t *characters, size_t l
 
 static void repeat(KpPen *pen, KpStyle style, wchar_t character, int count)
 {
-    for (int i = 0; i < count; i++)
-        put(pen, style, &character, 1, pen->width);
+    wchar_t run[64];
+
+    wmemset(run, character, CLAMP(count, 0, (int)G_N_ELEMENTS(run)));
+    for (; count > 0; count -= G_N_ELEMENTS(run))
+        put(pen, style, run, MIN(count, (int)G_N_ELEMENTS(run)), pen->width);
 }
 
 static void put_within(KpPen *pen, KpStyle style, const wchar_t *characters, int width)

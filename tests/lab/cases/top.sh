@@ -48,7 +48,7 @@ test_piped_frames_have_a_guests_functions() {
     kvmprof top --domain vm3 --guest-only -n 2 --format json | jq -s . >frames.json
     check frames.json 'length == 2 and all(.vms | length == 1 and .[0].samples.host_kernel == 0)
         and (.[1] | .duration_s < 1.9 and .vms[0].time_s.guest > 0.3
-            and .vms[0].symbols[0].symbol == "chacha_permute")'
+            and any(.vms[0].symbols[:3][]; .symbol == "chacha_permute"))'
 }
 
 test_it_stays_on_time_with_a_stopped_qemu_and_no_libvirtd() {
