@@ -53,7 +53,7 @@ char *kp_build_id_text(GBytes *build_id)
     const uint8_t *bytes = build_id ? g_bytes_get_data(build_id, &size_bytes) : NULL;
     GString *text = g_string_new(bytes ? "" : "none");
 
-    for (size_t i = 0; i < size_bytes; i++)
+    for (size_t i = 0; bytes && i < size_bytes; i++)
         g_string_append_printf(text, "%02x", bytes[i]);
     return g_string_free(text, false);
 }

@@ -74,7 +74,8 @@ static void assert_source(KpNames *names, KpSpace space, uint64_t address, const
     for (size_t i = 0; i < n_lines; i++)
         g_string_append_printf(text, "%s%s %s:%u", i ? " < " : "", lines[i].function, lines[i].file,
                                lines[i].line);
-    cr_assert_str_eq(text->str, want, "got \"%s\": %s", text->str, kp_names_source_problem(names, space));
+    cr_assert_str_eq(text->str, want, "got \"%s\": %s", text->str,
+                     kp_names_source_problem(names, space));
 }
 
 Test(elf_names, a_vmlinux_gives_names_and_inlined_lines_unless_it_is_another_build)
@@ -362,7 +363,7 @@ Test(elf_names, unwinds_through_libc_and_a_signal_as_far_as_the_copy_goes)
     kp_vmm_unwinder_follow(unwinder, 0, getpid(), kp_now_ns() + 60 * KP_NS_PER_S);
     unwinding.hooks = kp_vmm_unwinder_hooks(unwinder);
     unwinding.stack_top = __builtin_frame_address(0);
-    (void)signal(SIGUSR2, on_signal);
+    sigaction(SIGUSR2, &(struct sigaction){.sa_handler = on_signal}, NULL);
     cr_assert_eq(sort_and_signal(SIZE_MAX), 2);
     cr_assert_eq(sort_and_signal(SIZE_MAX), 2, "from the cache");
     cr_assert_eq(sort_and_signal(64), 0);

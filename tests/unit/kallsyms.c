@@ -21,7 +21,7 @@ Test(kallsyms, ranges_agree_with_a_plain_search)
     g_autoptr(GRand) random = g_rand_new_with_seed(1);
 
     for (int round = 0; round < 60; round++) {
-        KpRange ranges[200];
+        KpRange ranges[200] = {0};
         size_t n_ranges = (size_t)g_rand_int_range(random, 1, G_N_ELEMENTS(ranges));
         uint64_t start = round % 2 ? 0 : UINT64_C(0xffffff0000000000);
 
