@@ -289,6 +289,12 @@ static void store_stacks(Naming *naming, KpVmProfile *vms, uint32_t n_vms)
     }
 }
 
+void kp_notes_add(GPtrArray *notes, const char *text)
+{
+    if (text && !g_ptr_array_find_with_equal_func(notes, text, g_str_equal, NULL))
+        g_ptr_array_add(notes, g_strdup(text));
+}
+
 static GPtrArray *notes_about(const KpProfile *profile, uint32_t vm)
 {
     GPtrArray *texts = g_ptr_array_new_with_free_func(g_free);
@@ -296,7 +302,8 @@ static GPtrArray *notes_about(const KpProfile *profile, uint32_t vm)
     for (unsigned i = 0; i < profile->notes->len; i++) {
         const KpNoteRecord *note = profile->notes->pdata[i];
 
-        if ((note->has_vm ? note->vm : KP_NO_VM) == vm)
+        if ((note->has_vm ? note->vm : KP_NO_VM) == vm &&
+            !(note->has_vm && kp_names_outdate_note(profile->names, vm, note->text)))
             g_ptr_array_add(texts, g_strdup(note->text));
     }
     return texts;
@@ -329,10 +336,8 @@ static void list_vms(Naming *naming)
         vm->record = kp_roster_vm(profile->roster, i);
         if (!vm->record || !kp_profile_wants_vm(profile, vm->record))
             continue;
-        const char *problem = kp_names_problem(profile->names, i);
         vm->notes = notes_about(profile, i);
-        if (problem && !g_ptr_array_find_with_equal_func(vm->notes, problem, g_str_equal, NULL))
-            g_ptr_array_add(vm->notes, g_strdup(problem));
+        kp_notes_add(vm->notes, kp_names_problem(profile->names, i));
         g_array_append_val(naming->named->vms, *vm);
     }
     g_array_sort(naming->named->vms, heaviest_first);
@@ -421,6 +426,7 @@ KpNamedProfile *kp_profile_name(KpProfile *profile, GError **error)
     sum_by_name(&naming);
     kp_interner_clear(&naming.frames);
     list_vms(&naming);
+    kp_notes_add(naming.named->notes, kp_names_host_problem(profile->names));
     kp_interner_clear(&naming.trunks);
     kp_tally_clear(&naming.stacks);
     return naming.named;

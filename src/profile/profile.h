@@ -100,6 +100,8 @@ void kp_profile_reset(KpProfile *profile);
 void kp_profile_free(KpProfile *profile);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpProfile, kp_profile_free)
 
+/* Adds a copy of the text, unless it is NULL or there already. */
+void kp_notes_add(GPtrArray *notes, const char *text);
 /* A copy that lasts as long as `named`, the same for equal texts; NULL for an empty one. */
 const char *kp_named_intern(const KpNamedProfile *named, const char *text);
 void kp_named_profile_free(KpNamedProfile *named);

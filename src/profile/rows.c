@@ -71,14 +71,6 @@ static void add_source_line(const KpNamedProfile *named, const KpFrame *frame, K
     }
 }
 
-static void explain_missing_lines(const KpNamedProfile *named, const KpVmProfile *vm, KpSpace space)
-{
-    const char *problem = kp_names_source_problem(named->names, space);
-
-    if (problem && !g_ptr_array_find_with_equal_func(vm->notes, problem, g_str_equal, NULL))
-        g_ptr_array_add(vm->notes, g_strdup(problem));
-}
-
 static void add_place_in_function(const KpNamedProfile *named, const KpFrame *frame,
                                   KpSortKeys keys, KpRowKey *key)
 {
@@ -158,7 +150,9 @@ GArray *kp_rows(const KpNamedProfile *named, const KpVmProfile *vm, const KpRowQ
         if (index == rows->len) {
             g_array_append_val(rows, first);
             if (query->keys & KP_SORT_SRCLINE && first.key.symbol && !first.key.srcline)
-                explain_missing_lines(named, vm, stack->frames[stack->n_frames - 1]->space);
+                kp_notes_add(vm->notes,
+                             kp_names_source_problem(named->names,
+                                                     stack->frames[stack->n_frames - 1]->space));
         }
 
         KpRow *row = &g_array_index(rows, KpRow, index);
