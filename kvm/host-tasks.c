@@ -9,11 +9,14 @@
 #include "kvm/vm-load.h"
 
 #define DISK_USERS 5
+#define MAX_GENERATIONS 32
 
 typedef struct {
     pid_t pid;
     uint64_t read_bytes;
     uint64_t written_bytes;
+    pid_t parent; /* 0 unless it, or a descendant, has read or written. */
+    bool is_vmm;
 } DiskUser;
 
 struct KpHostTasks {
@@ -87,7 +90,17 @@ uint32_t kp_host_tasks_add_holder(KpHostTasks *tasks, const struct kp_holder *ho
     return tasks->list->len - 1;
 }
 
-/* Every process that has read or written anything. */
+static void find_ancestors(GHashTable *totals, DiskUser *user)
+{
+    char text[1024];
+
+    for (; user && !user->parent;
+         user = g_hash_table_lookup(totals, GINT_TO_POINTER(user->parent))) {
+        kp_read_path(text, sizeof(text), "/proc/%d/status", user->pid);
+        user->parent = (pid_t)kp_growth(0, kp_keyed_number(text, "PPid"));
+    }
+}
+
 static GHashTable *read_disk_totals(GHashTable *vmms)
 {
     GHashTable *totals = g_hash_table_new_full(NULL, NULL, NULL, g_free);
@@ -97,16 +110,43 @@ static GHashTable *read_disk_totals(GHashTable *vmms)
     for (const char *name; processes && (name = g_dir_read_name(processes));) {
         pid_t pid = (pid_t)strtol(name, NULL, 10);
 
-        if (!pid || g_hash_table_contains(vmms, GINT_TO_POINTER(pid)) ||
-            !kp_read_path(text, sizeof(text), "/proc/%d/io", pid))
+        if (!pid || !kp_read_path(text, sizeof(text), "/proc/%d/io", pid))
             continue;
 
         DiskUser *user = g_new(DiskUser, 1);
         *user = (DiskUser){pid, kp_keyed_number(text, "read_bytes"),
-                           kp_keyed_number(text, "write_bytes")};
+                           kp_keyed_number(text, "write_bytes"),
+                           .is_vmm = g_hash_table_contains(vmms, GINT_TO_POINTER(pid))};
         g_hash_table_insert(totals, GINT_TO_POINTER(pid), user);
     }
+
+    GHashTableIter each;
+    g_hash_table_iter_init(&each, totals);
+    for (DiskUser *user; g_hash_table_iter_next(&each, NULL, (void **)&user);)
+        if (user->read_bytes || user->written_bytes)
+            find_ancestors(totals, user);
     return totals;
+}
+
+/* The kernel adds the bytes of a process's whole life to the one that reaps it. They are not news.
+ */
+static void pass_to_heirs(GHashTable *before, GHashTable *now)
+{
+    GHashTableIter each;
+
+    g_hash_table_iter_init(&each, before);
+    for (DiskUser *ended; g_hash_table_iter_next(&each, NULL, (void **)&ended);) {
+        DiskUser *heir = ended;
+
+        for (int i = 0;
+             heir && i < MAX_GENERATIONS && !g_hash_table_contains(now, GINT_TO_POINTER(heir->pid));
+             i++)
+            heir = g_hash_table_lookup(before, GINT_TO_POINTER(heir->parent));
+        if (heir && heir != ended) {
+            heir->read_bytes += ended->read_bytes;
+            heir->written_bytes += ended->written_bytes;
+        }
+    }
 }
 
 static int heaviest_first(const void *left, const void *right)
@@ -150,6 +190,8 @@ void kp_host_tasks_add_disk_users(KpHostTasks *tasks, GHashTable *vmms)
 
     tasks->scanned = true;
     tasks->disk_totals = read_disk_totals(vmms);
+    if (before)
+        pass_to_heirs(before, tasks->disk_totals);
     g_hash_table_iter_init(&each, tasks->disk_totals);
     while (before && g_hash_table_iter_next(&each, NULL, (void **)&now)) {
         const DiskUser *earlier =
@@ -157,7 +199,7 @@ void kp_host_tasks_add_disk_users(KpHostTasks *tasks, GHashTable *vmms)
         DiskUser user = {now->pid, kp_growth(earlier->read_bytes, now->read_bytes),
                          kp_growth(earlier->written_bytes, now->written_bytes)};
 
-        if (user.read_bytes || user.written_bytes)
+        if (!now->is_vmm && !earlier->is_vmm && (user.read_bytes || user.written_bytes))
             g_array_append_val(users, user);
     }
     g_array_sort(users, heaviest_first);

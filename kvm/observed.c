@@ -5,6 +5,7 @@
 
 #define TICKS_THAT_MAY_POLL 2
 #define LONG_WAIT_US 20000
+#define PER_MILLE 1000
 
 KpObservedVm *kp_observed_vm_new(const KpVm *known)
 {
@@ -169,8 +170,11 @@ void kp_observed_thread_split(KpObservedThread *thread, const KpVmReading *readi
     facts->throttled_ns =
         MAX(facts->throttled_ns, kp_quotas_throttled_ns(thread->quotas, delay_ns_of(thread)));
     facts->interrupts_apart = reading->hints.interrupts_apart;
+    /* Where they are timed apart they come out of idle time, and those of an idle CPU cost nothing.
+     */
     if (cpu < host->n_busy && host->busy[cpu])
-        facts->interrupt_share = kp_share(host->interrupts[cpu], host->busy[cpu]);
+        facts->interrupt_share =
+            kp_share(host->interrupts[cpu], facts->interrupts_apart ? PER_MILLE : host->busy[cpu]);
     kp_thread_clock_split(&thread->clock, facts, &thread->time);
     thread->time.worst_wait_us =
         MAX(thread->time.worst_wait_us, thread->clock.starving_ns / KP_NS_PER_US);

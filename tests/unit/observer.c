@@ -1,5 +1,6 @@
 #include <glib/gstdio.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/cpu-list.h"
@@ -103,6 +104,25 @@ Test(thread_clock, interrupts_leave_exits_or_else_idle_time)
 
     cr_assert(within.exits_us == 250000 && within.blocked_us == 250000);
     cr_assert(apart.exits_us == 250000 && apart.interrupts_us == 250000);
+}
+
+Test(thread_clock, an_idle_vcpu_loses_little_to_its_cpus_interrupts)
+{
+    g_autoptr(GPtrArray) quotas = g_ptr_array_new();
+    KpHostLoad host = KP_HOST_LOAD__INIT;
+    KpObservedThread thread = {
+        .vm = &(KpObservedVm){.known = &(KpVm){.record = KP_VM_RECORD__INIT}},
+        .quotas = quotas,
+        .clock = {.is_vcpu = true, .now = {.run_ns = 20 * MS, .runs = 1}},
+    };
+
+    host.n_busy = host.n_interrupts = 1;
+    host.busy = (uint32_t[]){220};
+    host.interrupts = (uint32_t[]){200};
+    kp_observed_thread_split(
+        &thread,
+        &(KpVmReading){.wall_ns = KP_NS_PER_S, .host = &host, .hints.interrupts_apart = true});
+    cr_assert_float_eq((double)thread.time.interrupts_us, 5000, 1);
 }
 
 Test(thread_clock, a_pause_is_blocked_once)
@@ -337,4 +357,44 @@ Test(host_text, reads_interfaces_and_writes_cpu_lists)
 
     cr_assert(tap->received_bytes == 123456789012 && tap->sent_bytes == 77);
     cr_assert_str_eq(list, "0-2,5,7-8");
+}
+
+static uint64_t written_by(pid_t pid)
+{
+    char text[512];
+
+    kp_read_path(text, sizeof(text), "/proc/%d/io", pid);
+    return kp_keyed_number(text, "write_bytes");
+}
+
+Test(host_tasks, a_parent_is_not_blamed_for_the_life_of_a_child, .init = make_root,
+     .fini = remove_root)
+{
+    enum {
+        SIZE_BYTES = 4 << 20
+    };
+    g_autoptr(GHashTable) vmms = g_hash_table_new(NULL, NULL);
+    g_autofree char *path = g_build_filename(root, "written", NULL);
+    g_autofree char *zeros = g_malloc0(SIZE_BYTES);
+    KpCgroupMounts mounts = {0};
+    pid_t child = fork();
+
+    if (child == 0)
+        _exit(!g_file_set_contents(path, zeros, SIZE_BYTES, NULL));
+    cr_assert_eq(waitid(P_PID, child, &(siginfo_t){0}, WEXITED | WNOWAIT), 0);
+    if (written_by(child) == KP_UNKNOWN || written_by(child) < SIZE_BYTES)
+        cr_skip_test("the child's writes are not counted, or cannot be read");
+
+    KpHostTasks *tasks = kp_host_tasks_new(&mounts);
+    kp_host_tasks_add_disk_users(tasks, vmms);
+    cr_assert_eq(waitpid(child, NULL, 0), child);
+    cr_assert_geq(written_by(getpid()), SIZE_BYTES);
+    kp_host_tasks_begin(tasks);
+    kp_host_tasks_add_disk_users(tasks, vmms);
+    for (guint i = 0; i < kp_host_tasks_list(tasks)->len; i++) {
+        const KpHostTask *task = kp_host_tasks_list(tasks)->pdata[i];
+
+        cr_assert(task->pid != getpid() || task->written_bytes < SIZE_BYTES);
+    }
+    kp_host_tasks_free(tasks);
 }
