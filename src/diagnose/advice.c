@@ -1,9 +1,12 @@
 #include <inttypes.h>
 
+#include "base/units.h"
 #include "src/diagnose/placement.h"
 #include "src/diagnose/remedies.h"
 
 #define LEAST_WEIGHT 2
+/* Of the time of the CPUs that threads are moved to. */
+#define MOST_LOAD 1.25
 #define HALT_POLL_FILE "/sys/module/kvm/parameters/halt_poll_ns"
 #define KSM_FILE "/sys/kernel/mm/ksm/run"
 
@@ -39,6 +42,15 @@ static void advise_migration(KpCase *c, const KpDiagnosis *vm)
            kp_say(c, "Move %s to a host with more room.", kp_say_name(c, vm->record->name)));
 }
 
+static bool has_room(const GArray *cpus, const KpDiagnosis *vm, const GPtrArray *threads)
+{
+    uint64_t run_ns = 0;
+
+    for (guint i = 0; i < threads->len; i++)
+        run_ns += kp_budget_run_ns(&((const KpThreadDiagnosis *)threads->pdata[i])->budget);
+    return kp_share(run_ns, vm->duration_ns) <= MOST_LOAD * cpus->len;
+}
+
 static bool try_pinning(KpCase *c, const KpDiagnosis *vm, const GPtrArray *threads,
                         const KpThreadDiagnosis *victim)
 {
@@ -47,7 +59,8 @@ static bool try_pinning(KpCase *c, const KpDiagnosis *vm, const GPtrArray *threa
 
     const KpThreadDiagnosis *first = threads->pdata[0];
     g_autoptr(GArray) free_cpus = kp_free_cpus(c->host, victim, first->cpu);
-    return offer(c, kp_remedy_pin(c, vm, threads, free_cpus),
+    return has_room(free_cpus, vm, threads) &&
+           offer(c, kp_remedy_pin(c, vm, threads, free_cpus),
                  kp_say(c, "Move %s's %s to %s.", kp_say_name(c, vm->record->name),
                         kp_say_threads(c, threads), kp_say_cpus(c, free_cpus)));
 }
@@ -108,6 +121,40 @@ static void against_own_threads(KpCase *c)
     advise_words(c, kp_say(c, "Let %s run on more CPUs, or give it fewer vCPUs.", c->name));
 }
 
+/* The level of `cgroup` at which it parts from `other`. NULL if either is unknown or holds the
+ * other. */
+static const char *competing_level(KpCase *c, const char *cgroup, const char *other)
+{
+    if (strlen(cgroup) < 2 || !*other)
+        return NULL;
+
+    const char *own_path = kp_say(c, "%s/", cgroup);
+    const char *other_path = kp_say(c, "%s/", other);
+    size_t same = 0;
+    while (own_path[same] && own_path[same] == other_path[same])
+        same++;
+    if (!own_path[same] || !other_path[same])
+        return NULL;
+    return kp_keep(c, g_strndup(own_path, same + strcspn(own_path + same, "/")));
+}
+
+/* A weight counts only among siblings: that of a service does nothing for a VM in another slice. */
+static bool try_lighter_task(KpCase *c, const KpHostTask *task)
+{
+    const char *level =
+        competing_level(c, task->cgroup, c->vm->settings ? c->vm->settings->cgroup : "");
+    const char *name = kp_say_name(c, task->comm);
+
+    if (!level || task->kernel_thread)
+        return false;
+    if (g_str_equal(level, task->cgroup))
+        return offer(c, kp_remedy_weigh_task(c, task),
+                     kp_say(c, "Give the cgroup of %s a smaller share of the CPUs.", name));
+    advise_words(c, kp_say(c, "Give %s a CPU quota, or lower the CPU weight of all of %s.", name,
+                           kp_say_name(c, level)));
+    return true;
+}
+
 static void against_host_task(KpCase *c)
 {
     const KpThreadDiagnosis *victim = c->vm->worst;
@@ -122,10 +169,7 @@ static void against_host_task(KpCase *c)
              offer(c, kp_remedy_pin_task(c, task, free_cpus),
                    kp_say(c, "Move %s to %s.", name, kp_say_cpus(c, free_cpus))))
         return;
-    else if (!try_moving_victim(c) &&
-             !(task &&
-               offer(c, kp_remedy_weigh_task(c, task),
-                     kp_say(c, "Give the cgroup of %s a smaller share of the CPUs.", name))))
+    else if (!try_moving_victim(c) && !(task && try_lighter_task(c, task)))
         advise_words(c, kp_say(c, "Keep %s off the CPUs of %s, or run it later.", name, c->name));
 }
 
@@ -156,6 +200,13 @@ static void against_disk_users(KpCase *c)
     }
 
     const char *name = kp_say_name(c, heaviest->name);
+    if (!disk) {
+        advise_words(
+            c, kp_say(c, "Which disk %s waits for is not known. See whether %s shares its storage.",
+                      c->name, name));
+        return;
+    }
+
     uint64_t half = (uint64_t)MIN(kp_rate(heaviest->requests, heaviest->duration_ns) / 2, 1e9);
     if (!heaviest->vm)
         advise_words(

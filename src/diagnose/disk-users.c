@@ -30,8 +30,11 @@ static KpDiskUser vm_as_user(const KpDiagnosis *vm, const KpDiskLoad *disk)
                        load->written_bytes, 0,  vm->duration_ns};
     uint64_t bytes = 0;
 
-    if (!disk || !vm->sums->sum.disks)
+    if (!disk)
         return user;
+    /* Its cgroup lists no disk, so its bytes went elsewhere, as to NFS. */
+    if (!vm->sums->sum.disks)
+        return vm->settings && vm->settings->has_pressure ? (KpDiskUser){0} : user;
     KP_EACH (KpDiskUse, use, vm->sums->sum.disks)
         if (use->device == disk->device) {
             bytes = use->bytes;

@@ -1,6 +1,7 @@
 #include "src/diagnose/verdict.h"
 
 #include "base/units.h"
+#include "kvm/counter-growth.h"
 #include "src/diagnose/placement.h"
 
 /* Shares of a thread's time from which a cause is worth a verdict. kvmprof-why(1) lists them. */
@@ -23,10 +24,12 @@
 #define EXITS_PER_S 100000
 #define HOST_NUMA_FAULTS_PER_S 1000
 #define VM_FAULTS_PER_S 500
+/* Of the time in exits. */
+#define FAULT_SHARE 0.25
 
 /* A VM takes more than its share if it takes this much more than the mean of the rivals. */
 #define UNFAIR 1.4
-/* Of the time that VMs took: what makes a rival, and what a culprit needs. */
+/* Of the time that VMs, or host tasks, took: what makes a rival, and what a culprit needs. */
 #define RIVAL_SHARE 0.05
 #define CULPRIT_SHARE 0.25
 #define CROWD 3
@@ -99,7 +102,7 @@ static bool is_overcommit(const KpDiagnosis *vm, const KpHostDiagnosis *host,
     uint64_t used_ns = vm->run_ns;
     unsigned n_rivals = 0;
 
-    if (!(top_share >= CULPRIT_SHARE))
+    if (!vms.largest || !(top_share >= CULPRIT_SHARE))
         return true;
     KP_EACH (KpHolder, holder, victim->waited_for)
         if (holder->vm && holder->vm != vm->record && kp_share(holder->ns, vms.ns) >= RIVAL_SHARE) {
@@ -136,7 +139,8 @@ static void name_holder(const KpDiagnosis *vm, const KpHostDiagnosis *host, Find
         finding->culprit = own.largest;
     } else if (tasks.ns > vms.ns) {
         finding->verdict = KP_VERDICT_HOST_TASK;
-        finding->culprit = tasks.largest;
+        if (tasks.largest && kp_share(tasks.largest->ns, tasks.ns) >= CULPRIT_SHARE)
+            finding->culprit = tasks.largest;
     } else if (is_overcommit(vm, host, victim, vms)) {
         finding->verdict = KP_VERDICT_OVERCOMMIT;
     } else {
@@ -207,14 +211,33 @@ static Finding find_overhead(const KpDiagnosis *vm)
     return worst;
 }
 
-static bool exits_are_faults(const KpDiagnosis *vm)
+static bool is_fault(const char *reason)
 {
-    static const char *const faults[] = {"EPT_VIOLATION", "npf", "DABT_LOW"};
+    static const char *const faults[] = {"EPT_VIOLATION", "npf", "DABT_LOW", NULL};
 
-    for (size_t i = 0; i < G_N_ELEMENTS(faults) && vm->exits->len; i++)
-        if (g_ascii_strcasecmp(g_array_index(vm->exits, KpExitSum, 0).reason, faults[i]) == 0)
-            return true;
-    return kp_rate(vm->sums->sum.load.faults, vm->duration_ns) >= VM_FAULTS_PER_S;
+    return g_strv_contains(faults, reason);
+}
+
+/* On AMD and arm64 an access to an emulated device is a fault too, but one with a target. */
+static bool exits_are_faults(const KpDiagnosis *vm, const KpHostDiagnosis *host)
+{
+    const KpVmExitTotals *totals = kp_exit_totals_vm(host->sums->exits, vm->record->vm);
+    uint64_t all_ns = 0;
+    uint64_t fault_ns = 0;
+
+    KP_EACH (KpExitSum, sum, vm->exits) {
+        all_ns += kp_growth(0, sum->ns);
+        fault_ns += is_fault(sum->reason) ? kp_growth(0, sum->ns) : 0;
+    }
+    if (!all_ns)
+        return kp_rate(vm->sums->sum.load.faults, vm->duration_ns) >= VM_FAULTS_PER_S;
+    for (guint i = 0; i < totals->targets->len; i++) {
+        const KpExitSite *site = &((const KpSiteTotal *)totals->targets->pdata[i])->site;
+
+        if (is_fault(site->reason))
+            fault_ns -= MIN(fault_ns, site->handling_ns);
+    }
+    return kp_share(fault_ns, all_ns) >= FAULT_SHARE;
 }
 
 /* A vCPU that waits for a page or a disk halts, so these are found in the VM's pressure. */
@@ -229,7 +252,7 @@ static Finding find_stall(const KpDiagnosis *vm, const KpHostDiagnosis *host, Fi
     if (memory >= MEMORY_STALL || kp_fetch_rate(vm) >= FETCHES_PER_S)
         return (Finding){KP_VERDICT_MEMORY, KP_CAUSE_PAGING,
                          MAX(MAX(memory, MEMORY_STALL), MAX(io, overhead.loss))};
-    if (overhead.verdict == KP_VERDICT_EXITS && exits_are_faults(vm) &&
+    if (overhead.verdict == KP_VERDICT_EXITS && exits_are_faults(vm, host) &&
         kp_rate(host->sums->sum.numa_faults, host->duration_ns) >= HOST_NUMA_FAULTS_PER_S)
         return (Finding){KP_VERDICT_MEMORY, KP_CAUSE_NUMA_BALANCING, overhead.loss,
                          overhead.thread};

@@ -119,11 +119,47 @@ Test(advice, moves_a_host_task_or_else_lightens_it)
     task->cpus = "0-1";
     task->cpu_weight = 100;
     scene_waits_for_task(scene, scene_guest(scene, "db", "1", 50), task, 50);
+    scene->vms[0].settings.cgroup = "/system.slice/db.service";
     scene_expect_advice(scene, "taskset -apc 0 3000", "taskset -apc 0-1 3000");
     scene->busy[0] = 1000;
     scene_play(scene);
     scene_expect_advice(scene, "systemctl set-property --runtime backup.service CPUWeight=10",
                         "systemctl set-property --runtime backup.service CPUWeight=100");
+}
+
+Test(advice, lowers_only_a_weight_that_competes_with_the_vm)
+{
+    static char *const cases[][2] = {
+        {"/system.slice/backup.service", "weight of all of /system.slice."},
+        {"/machine.slice/db/more", "Keep gzip off"},
+        {"/machine.slice/db2/more", "weight of all of /machine.slice/db2."},
+        {"/machine.slice/db", "Keep gzip off"},
+        {"/", "Keep gzip off"},
+        {"", "Keep gzip off"},
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autoptr(Scene) scene = scene_new(1, NULL);
+        KpHostTask *task = scene_task(scene, "gzip", cases[i][0]);
+
+        task->cpu_weight = 100;
+        scene_waits_for_task(scene, scene_guest(scene, "db", "0", 50), task, 50);
+        scene->vms[0].settings.cgroup = "/machine.slice/db";
+        scene_expect_advice(scene, NULL, NULL);
+        const char *text = g_array_index(scene_judge(scene, 0)->advice, KpAdvice, 0).text;
+        cr_assert(strstr(text, cases[i][1]) != NULL, "%s", text);
+    }
+}
+
+Test(advice, never_stacks_a_large_vm_on_too_few_cpus)
+{
+    g_autoptr(Scene) scene = neighbours("libvirt", "batch");
+
+    scene_thread(scene, &scene->vms[1], KP_ROLE__VCPU, "0-3", 100);
+    scene_thread(scene, &scene->vms[1], KP_ROLE__VCPU, "0-3", 100);
+    scene->busy[2] = 1000;
+    scene_expect_advice(scene, "virsh schedinfo batch --live cpu_shares=25",
+                        "virsh schedinfo batch --live cpu_shares=100");
 }
 
 static char *text_of(Scene *scene, bool as_ranking)

@@ -82,6 +82,17 @@ Test(verdicts, names_a_host_task_with_its_cgroup)
     scene_expect_evidence(scene, "gzip is process 3000, in /backup.service.");
 }
 
+Test(verdicts, names_no_bystander_among_many_small_tasks)
+{
+    g_autoptr(Scene) scene = scene_new(2, NULL);
+    SceneThread *db = scene_guest(scene, "db", "1", 60);
+
+    scene_waits_for_task(scene, db, scene_task(scene, "sshd", "/ssh.service"), 2);
+    scene_waits_for_task(scene, db, scene_task(scene, "unlisted", "/"), 38);
+    db->blame[1].holder_case = KP_BLAME__HOLDER_OTHER_TASKS;
+    scene_expect(scene, "host_task", NULL, "Many small host tasks");
+}
+
 Test(verdicts, judges_by_the_worst_vcpu)
 {
     g_autoptr(Scene) scene = scene_new(16, NULL);
@@ -203,6 +214,8 @@ Test(verdicts, a_halted_vm_may_wait_for_its_disk)
         scene->vms[i].load.n_disks = 1;
         scene->vms[i].load.disks = &use_lists[i];
     }
+    scene_guest(scene, "on-nfs", "0-1", 2);
+    scene->vms[3].load.written_bytes = 500 << 20;
     scene_task(scene, "rsync", "/")->read_bytes = 20 << 20;
     scene->vms[0].load.io_stall_us = 70 * PERCENT_US;
     scene->load.n_disks = 1;
@@ -216,6 +229,19 @@ Test(verdicts, a_halted_vm_may_wait_for_its_disk)
                         "--device-write-iops-sec /dev/sdb,160",
                         "virsh blkiotune a --live --device-read-iops-sec /dev/sdb,0 "
                         "--device-write-iops-sec /dev/sdb,0");
+}
+
+Test(verdicts, nobody_is_limited_for_an_unknown_disk)
+{
+    g_autoptr(Scene) scene = scene_new(2, NULL);
+
+    scene_guest(scene, "db", "0-1", 2);
+    scene_guest(scene, "batch", "0-1", 2);
+    scene->vms[0].load.io_stall_us = 70 * PERCENT_US;
+    scene->vms[1].load.written_bytes = 80 << 20;
+    const KpDiagnosis *db = scene_expect(scene, "io", NULL, "waited for its disk");
+    cr_assert_str_eq(g_array_index(db->advice, KpAdvice, 0).text,
+                     "Which disk db waits for is not known. See whether batch shares its storage.");
 }
 
 Test(verdicts, a_busy_vm_does_not_wait_for_its_background_writes)
@@ -248,6 +274,38 @@ Test(verdicts, numa_balancing_is_the_hosts_doing)
     scene_play(scene);
     scene_expect(scene, "memory", NULL, "faults from the host's NUMA balancing");
     scene_expect_evidence(scene, "90000 page faults a second");
+}
+
+Test(verdicts, other_exits_are_not_numa_balancing)
+{
+    static const struct {
+        char *reason;
+        uint64_t device_ms;
+        char *verdict;
+    } cases[] = {{"npf", 440, "exits"}, {"cpuid", 0, "exits"}, {"npf", 10, "memory"}};
+
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autoptr(Scene) scene = scene_new(2, NULL);
+        KpExitReason reason = KP_EXIT_REASON__INIT;
+        KpExitSite site = KP_EXIT_SITE__INIT;
+        KpVmExits vm = KP_VM_EXITS__INIT;
+        KpExitsRecord exits = KP_EXITS_RECORD__INIT;
+
+        reason.name = site.reason = cases[i].reason;
+        vm.count = reason.count = 9000;
+        reason.handling_ns = 450 * KP_NS_PER_MS;
+        site.kind = KP_EXIT_SITE_KIND__MMIO_READ;
+        site.handling_ns = cases[i].device_ms * KP_NS_PER_MS;
+        exits.timed = exits.n_vms = vm.n_reasons = vm.n_sites = 1;
+        vm.reasons = &(KpExitReason *){&reason};
+        vm.sites = &(KpExitSite *){&site};
+        exits.vms = &(KpVmExits *){&vm};
+        scene->exits = &exits;
+        scene_guest(scene, "db", "0-1", 55)->time.exits_us = 45 * PERCENT_US;
+        scene->load.numa_faults = 90000;
+        scene->vms[0].load.faults = 600;
+        scene_expect(scene, cases[i].verdict, NULL, "45% of the time");
+    }
 }
 
 Test(verdicts, interrupts_are_the_hosts_and_not_exits)
