@@ -78,6 +78,13 @@ void kp_ring_unmap(KpRing *ring)
     ring->control = NULL;
 }
 
+bool kp_ring_is_filling(const KpRing *ring)
+{
+    return ring->control && __atomic_load_n(&ring->control->data_head, __ATOMIC_RELAXED) -
+                                    ring->control->data_tail >=
+                                ring->size_bytes / 4;
+}
+
 bool kp_ring_read(KpRing *ring, KpRingFunc each, void *data)
 {
     uint64_t joined[(UINT16_MAX + 1) / sizeof(uint64_t)];

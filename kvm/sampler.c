@@ -15,6 +15,8 @@
 #include "kvm/sampling-plan.h"
 
 #define MAX_RING_BYTES (2 * 1024 * 1024)
+/* Bounds how often a full host's rings are looked at. */
+#define REST_MS 5
 
 typedef struct {
     int fd;
@@ -29,6 +31,7 @@ typedef struct {
     bool encrypted;
     uint64_t generation;
     KpRing ring;
+    int ring_fd;        /* Of the event that the ring is mapped from. */
     OpenEvent events[]; /* As in the plan. */
 } Probe;
 
@@ -126,6 +129,9 @@ static void drain_probe(Probe *probe)
 
 static void close_probe(Probe *probe)
 {
+    /* Closing is not enough while a child that was just started holds a copy of the file. */
+    if (probe->ring.control)
+        epoll_ctl(probe->sampler->epoll_fd, EPOLL_CTL_DEL, probe->ring_fd, NULL);
     kp_ring_unmap(&probe->ring);
     for (unsigned i = probe->sampler->plan->events->len; i-- > 0;) {
         if (probe->events[i].fd >= 0)
@@ -140,9 +146,20 @@ static void free_probe(void *probe)
     g_free(probe);
 }
 
+static void drain_if_filling(G_GNUC_UNUSED void *key, void *value, G_GNUC_UNUSED void *data)
+{
+    Probe *probe = value;
+
+    if (kp_ring_is_filling(&probe->ring))
+        drain_probe(probe);
+}
+
+static gboolean watch_rings(void *data);
+
 static gboolean on_rings_ready(int epoll_fd, G_GNUC_UNUSED GIOCondition condition, void *data)
 {
-    struct epoll_event ready[64];
+    KpSampler *sampler = data;
+    struct epoll_event ready[256];
     int n_ready = epoll_wait(epoll_fd, ready, G_N_ELEMENTS(ready), 0);
 
     for (int i = 0; i < n_ready; i++) {
@@ -151,19 +168,30 @@ static gboolean on_rings_ready(int epoll_fd, G_GNUC_UNUSED GIOCondition conditio
         if (ready[i].events & EPOLLHUP)
             close_probe(ready[i].data.ptr);
     }
-    flush(data);
-    return G_SOURCE_CONTINUE;
+    /* A ring is readable for one poll only, which for the first was the main loop's. */
+    g_hash_table_foreach(sampler->probes, drain_if_filling, NULL);
+    flush(sampler);
+    sampler->watch = g_timeout_add(REST_MS, watch_rings, sampler);
+    return G_SOURCE_REMOVE;
 }
 
-static bool give_ring(Probe *probe, int fd, int *ring_fd, GError **error)
+static gboolean watch_rings(void *data)
+{
+    KpSampler *sampler = data;
+
+    sampler->watch = g_unix_fd_add(sampler->epoll_fd, G_IO_IN, on_rings_ready, sampler);
+    return G_SOURCE_REMOVE;
+}
+
+static bool give_ring(Probe *probe, int fd, GError **error)
 {
     KpSampler *sampler = probe->sampler;
     struct epoll_event watch = {EPOLLIN, {.ptr = probe}};
     bool ok = false;
 
-    if (*ring_fd >= 0)
-        ok = ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, *ring_fd) == 0;
-    else if (kp_ring_map(&probe->ring, *ring_fd = fd, &sampler->ring_bytes, error))
+    if (probe->ring.control)
+        ok = ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, probe->ring_fd) == 0;
+    else if (kp_ring_map(&probe->ring, probe->ring_fd = fd, &sampler->ring_bytes, error))
         ok = epoll_ctl(sampler->epoll_fd, EPOLL_CTL_ADD, fd, &watch) == 0;
     else
         return false;
@@ -176,7 +204,6 @@ static bool open_probe(Probe *probe, const KpThread *thread, GError **error)
     const KpSampler *sampler = probe->sampler;
     const KpPlannedEvent *planned = (const KpPlannedEvent *)sampler->plan->events->data;
     unsigned n_events = sampler->plan->events->len;
-    int ring_fd = -1;
 
     for (unsigned i = 0; i < n_events; i++) {
         int group_fd = probe->events[planned[i].leader].fd;
@@ -186,7 +213,7 @@ static bool open_probe(Probe *probe, const KpThread *thread, GError **error)
             continue;
         event->fd = kp_perf_open(&planned[i].attr, planned[i].name, thread->record.tid, -1,
                                  group_fd, error);
-        if (event->fd < 0 || !give_ring(probe, event->fd, &ring_fd, error))
+        if (event->fd < 0 || !give_ring(probe, event->fd, error))
             return false;
         ioctl(event->fd, PERF_EVENT_IOC_ID, &event->id);
         for (unsigned j = 0; j < sampler->hooks->len; j++) {
@@ -308,7 +335,7 @@ bool kp_sampler_start(KpSampler *sampler, KpSink *sink, GError **error)
         return kp_fail(error, KP_ERROR_LIMIT,
                        "too little memory may be locked for this many threads' stacks\n"
                        "Name fewer VMs, or run with CAP_IPC_LOCK.");
-    sampler->watch = g_unix_fd_add(sampler->epoll_fd, G_IO_IN, on_rings_ready, sampler);
+    watch_rings(sampler);
     for (unsigned i = 0; i < sampler->plan->notes->len; i++)
         kp_sink_note(sink, KP_NO_VM, sampler->plan->notes->pdata[i]);
 

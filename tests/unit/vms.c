@@ -7,7 +7,9 @@
 #include <unistd.h>
 
 #include "base/roster.h"
+#include "base/units.h"
 #include "kvm/process.h"
+#include "kvm/sampler.h"
 #include "kvm/vmm.h"
 #include "tests/unit/test.h"
 
@@ -273,4 +275,31 @@ Test(vms, indexes_start_again_without_a_clash)
     indexes.next = KP_MAX_INDEX - 1;
     cr_assert_eq(kp_indexes_take(&indexes), KP_MAX_INDEX - 1);
     cr_assert_eq(kp_indexes_take(&indexes), 1);
+}
+
+static size_t n_sampled;
+
+static void count_samples(G_GNUC_UNUSED KpSink *counter, G_GNUC_UNUSED const KpSample *samples,
+                          size_t n_samples)
+{
+    n_sampled += n_samples;
+}
+
+Test(vms, a_ring_that_fills_is_emptied_between_drains)
+{
+    KpSink counter = {on_record, count_samples};
+    /* Copies of the stack fill a ring in half a second. */
+    KpSampling sampling = {(char *[]){"cpu-clock", NULL}, .call_graph = KP_CALL_GRAPH_DWARF};
+
+    write_status("a", getpid(), gettid(), "running");
+    g_autoptr(KpVms) vms = open_vms((KpTarget){0});
+    g_autoptr(KpSampler) sampler = kp_sampler_new(vms, &sampling, NULL);
+    if (!sampler || !kp_sampler_start(sampler, &counter, NULL))
+        cr_skip_test("no perf events");
+
+    uint64_t deadline_ns = kp_now_ns() + 60 * KP_NS_PER_S;
+    /* More than the largest ring holds. */
+    while (n_sampled < 300 && kp_now_ns() < deadline_ns)
+        g_main_context_iteration(NULL, FALSE);
+    cr_assert_geq(n_sampled, 300);
 }
