@@ -11,6 +11,7 @@
 
 #define CHILD_GRACE_NS (2 * KP_NS_PER_S)
 
+static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
 static bool stopping;
 
 void kp_ticker_stop(void)
@@ -46,11 +47,20 @@ typedef struct {
     bool ended;
 } Child;
 
+/* A signal that ends a run cleanly often goes to the command too, and may reach it first. */
+static bool has_failed(int status)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(stop_signals); i++)
+        if (WIFSIGNALED(status) && WTERMSIG(status) == stop_signals[i])
+            return false;
+    return status != 0;
+}
+
 static void on_child_end(G_GNUC_UNUSED GPid pid, int status, void *data)
 {
     ((Child *)data)->ended = true;
-    if (!stopping && WIFEXITED(status))
-        kp_set_exit_status(WEXITSTATUS(status) ? EXIT_FAILURE : EXIT_SUCCESS);
+    if (!stopping && has_failed(status))
+        kp_set_exit_status(EXIT_FAILURE);
     kp_ticker_stop();
 }
 
@@ -91,7 +101,8 @@ static bool tick_until_end(const KpTicker *ticker, GError **error)
     uint64_t end_ns = ticker->duration_ns ? next_ns + ticker->duration_ns : UINT64_MAX;
 
     for (uint64_t ticks = 1;; ticks++) {
-        uint64_t interval_ns = ticks == 1 && ticker->first_interval_ns ? ticker->first_interval_ns : ticker->interval_ns;
+        uint64_t interval_ns = ticks == 1 && ticker->first_interval_ns ? ticker->first_interval_ns
+                                                                       : ticker->interval_ns;
 
         /* After a stall, skip the ticks that were missed. */
         next_ns = MAX(next_ns + interval_ns, kp_now_ns() + interval_ns / 2);
@@ -108,18 +119,17 @@ static bool tick_until_end(const KpTicker *ticker, GError **error)
 
 bool kp_ticker_run(const KpTicker *ticker, GError **error)
 {
-    static const int signals[] = {SIGINT, SIGTERM, SIGHUP};
-    guint watches[G_N_ELEMENTS(signals)] = {0};
+    guint watches[G_N_ELEMENTS(stop_signals)] = {0};
     Child child = {0};
 
     stopping = false;
-    for (size_t i = 0; i < G_N_ELEMENTS(signals); i++) {
+    for (size_t i = 0; i < G_N_ELEMENTS(stop_signals); i++) {
         struct sigaction current;
 
         /* Under nohup, a closed terminal must not end the run. */
-        sigaction(signals[i], NULL, &current);
-        if (signals[i] != SIGHUP || current.sa_handler != SIG_IGN)
-            watches[i] = g_unix_signal_add(signals[i], on_signal, NULL);
+        sigaction(stop_signals[i], NULL, &current);
+        if (stop_signals[i] != SIGHUP || current.sa_handler != SIG_IGN)
+            watches[i] = g_unix_signal_add(stop_signals[i], on_signal, NULL);
     }
 
     bool has_command = ticker->command && ticker->command[0];
@@ -128,7 +138,7 @@ bool kp_ticker_run(const KpTicker *ticker, GError **error)
 
     stopping = true;
     end_child(&child);
-    for (size_t i = 0; i < G_N_ELEMENTS(signals); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(stop_signals); i++)
         g_clear_handle_id(&watches[i], g_source_remove);
     return ok;
 }
