@@ -52,7 +52,7 @@ size_t kp_ring_size(size_t wanted_bytes, size_t n_rings)
     return size_bytes;
 }
 
-bool kp_ring_map(KpRing *ring, int event_fd, size_t *size_bytes, GError **error)
+bool kp_ring_map(KpRing *ring, int event_fd, size_t *size_bytes, size_t min_bytes, GError **error)
 {
     size_t page_bytes = sysconf(_SC_PAGESIZE);
 
@@ -64,7 +64,7 @@ bool kp_ring_map(KpRing *ring, int event_fd, size_t *size_bytes, GError **error)
             *ring = (KpRing){(struct perf_event_mmap_page *)pages, pages + page_bytes, *size_bytes};
             return true;
         }
-        if ((errno != EPERM && errno != ENOMEM) || *size_bytes <= page_bytes) {
+        if ((errno != EPERM && errno != ENOMEM) || *size_bytes / 2 < MAX(min_bytes, page_bytes)) {
             kp_perf_set_map_error(error, page_bytes + *size_bytes);
             return false;
         }

@@ -14,8 +14,8 @@ typedef struct {
 
 /* The size for each of `n_rings` rings: `wanted_bytes`, or less if locked memory is short. */
 size_t kp_ring_size(size_t wanted_bytes, size_t n_rings);
-/* Halves `*size_bytes` for as long as the kernel finds it too large. */
-bool kp_ring_map(KpRing *ring, int event_fd, size_t *size_bytes, GError **error);
+/* Halves `*size_bytes` for as long as the kernel finds it too large, but not below `min_bytes`. */
+bool kp_ring_map(KpRing *ring, int event_fd, size_t *size_bytes, size_t min_bytes, GError **error);
 void kp_ring_unmap(KpRing *ring);
 
 /* The kernel wakes its reader each half ring, so one that is not filling lasts until the next time.

@@ -183,6 +183,12 @@ static gboolean watch_rings(void *data)
     return G_SOURCE_REMOVE;
 }
 
+/* A ring with no room for a sample cannot even say that it lost one. */
+static size_t min_ring_bytes(const KpSampler *sampler)
+{
+    return 2 * sampler->plan->max_sample_bytes;
+}
+
 static bool give_ring(Probe *probe, int fd, GError **error)
 {
     KpSampler *sampler = probe->sampler;
@@ -191,7 +197,8 @@ static bool give_ring(Probe *probe, int fd, GError **error)
 
     if (probe->ring.control)
         ok = ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, probe->ring_fd) == 0;
-    else if (kp_ring_map(&probe->ring, probe->ring_fd = fd, &sampler->ring_bytes, error))
+    else if (kp_ring_map(&probe->ring, probe->ring_fd = fd, &sampler->ring_bytes,
+                         min_ring_bytes(sampler), error))
         ok = epoll_ctl(sampler->epoll_fd, EPOLL_CTL_ADD, fd, &watch) == 0;
     else
         return false;
@@ -331,7 +338,7 @@ bool kp_sampler_start(KpSampler *sampler, KpSink *sink, GError **error)
     sampler->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
     if (sampler->epoll_fd < 0)
         return kp_fail_file(error, "create", "an epoll instance");
-    if (sampler->ring_bytes < 2 * sampler->plan->max_sample_bytes)
+    if (sampler->ring_bytes < min_ring_bytes(sampler))
         return kp_fail(error, KP_ERROR_LIMIT,
                        "too little memory may be locked for this many threads' stacks\n"
                        "Name fewer VMs, or run with CAP_IPC_LOCK.");
