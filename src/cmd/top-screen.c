@@ -140,6 +140,9 @@ static bool open_probe(Session *session, pid_t pid, GError **error)
     KpTarget target = target_of(session, &pid, 1);
 
     live.samples_only = true;
+    /* A VM=FILE is refused unless its VM is known, and it may be for one that is not open. */
+    target.with_neighbours =
+        live.symbol_files.kallsyms || live.symbol_files.modules || live.symbol_files.vmlinux;
     session->probed_vm = session->top->vm;
     session->probed_tasks = live.guest_tasks;
     session->probe = kp_probe_new(&target, &live, true, error);

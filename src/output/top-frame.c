@@ -141,7 +141,7 @@ static void draw_help(KpPen *pen)
         {"s S I", "sort by the next or the previous column; invert the order"},
         {"/", "show only the rows that have this text"},
         {"p Space", "pause the screen"},
-        {"r", "record the VMs on screen to kvmprof.data, until r again"},
+        {"r", "record the VMs on screen, until r again; -o names the file"},
         {"q", "quit"},
         {"", ""},
         {"CPU", "all of a VM's threads; 100% is one host CPU"},
