@@ -1,10 +1,12 @@
 /* src/cmd/report.c: read a recording, sum it, name it, show it. */
 #include <errno.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "base/output-file.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "kvm/procfs.h"
 #include "src/cmd/command.h"
 #include "src/files/reading.h"
@@ -55,11 +57,26 @@ static bool is_flat(KpFormat format)
     return is_table(format) && !callers && !callees && !baseline_path;
 }
 
+/* The output replaces a link and not its target. */
+static bool would_replace(const char *output, const char *input)
+{
+    struct stat out, in;
+
+    return output && input && !g_str_equal(output, "-") && lstat(output, &out) == 0 &&
+           S_ISREG(out.st_mode) &&
+           (g_str_equal(input, "-") ? fstat(STDIN_FILENO, &in) : stat(input, &in)) == 0 &&
+           out.st_dev == in.st_dev && out.st_ino == in.st_ino;
+}
+
 static const char *wrong_combination(const KpOptions *options)
 {
     KpFormat format = options->format;
     bool is_binary = format == KP_FORMAT_PPROF || format == KP_FORMAT_PERF;
 
+    if (would_replace(options->output_path, options->input_path ?: KP_DEFAULT_RECORDING) ||
+        would_replace(options->output_path, baseline_path))
+        return "-o would replace the recording with its report\n"
+               "Name another file; -i names the one to read.";
     if (callers && callees)
         return "--callers and --callees are two reports\nGive one of them.";
     if ((callers || callees) && (!is_table(format) || baseline_path))
@@ -208,6 +225,24 @@ static bool has_rows(const KpNamedProfile *named, const KpRowQuery *query, GErro
     return true;
 }
 
+/* An idle baseline is worth comparing with, but not one that covers no time. */
+static bool check_baseline(const KpNamedProfile *named, const KpNamedProfile *baseline,
+                           const KpProfileFilter *filter, GError **error)
+{
+    const KpRunRecord *now = kp_roster_run(named->roster), *then = kp_roster_run(baseline->roster);
+
+    if (baseline->duration_ns == KP_UNKNOWN && !has_samples(baseline, NULL))
+        return kp_fail(error, KP_ERROR_NOT_FOUND,
+                       "it has neither samples nor time to compare with\n"
+                       "Check --baseline-time and the other filters.");
+    if (!filter->guest_only && !filter->host_only &&
+        (now->guest_only != then->guest_only || now->host_only != then->host_only))
+        kp_notes_add(named->notes,
+                     "the baseline was recorded with another --guest-only or --host-only\n"
+                     "Compare only the side that both have, with that option.");
+    return true;
+}
+
 static bool read_and_show(KpReadingPlan plan, const KpOptions *options, const KpReportView *view,
                           GError **error)
 {
@@ -223,7 +258,7 @@ static bool read_and_show(KpReadingPlan plan, const KpOptions *options, const Kp
         plan.filter.time_range = baseline_time;
         plan.with_diagnosis = false;
         baseline = kp_reading_new(baseline_path, &plan, error);
-        if (!baseline) {
+        if (!baseline || !check_baseline(input->named, baseline->named, &plan.filter, error)) {
             g_prefix_error(error, "the baseline: ");
             return false;
         }

@@ -36,6 +36,7 @@ typedef struct {
 struct KpPerfExport {
     KpSink sink;
     const KpProfile *profile;
+    KpProfileFilter filter;
     KpRoster *roster;
     GArray *guests;      /* Guest, by VM */
     GPtrArray *kernels;  /* KpKernelRecord */
@@ -68,15 +69,16 @@ static void add_to_chain(Sample *sample, uint64_t context, bool is_first, const 
 }
 
 /* perf drops a chain with a guest context, and takes the side from the sample's cpumode. */
-static void set_chain(Sample *out, const KpSample *sample)
+static void set_chain(Sample *out, const KpSample *sample, const KpProfileFilter *filter)
 {
     bool in_user = sample->mode == KP_MODE_GUEST_USER || sample->mode == KP_MODE_HOST_USER;
 
     if (!in_user)
         add_to_chain(out, PERF_CONTEXT_KERNEL, true, sample->kernel_callers,
-                     sample->n_kernel_callers);
+                     filter->no_kernel_callers ? 0 : sample->n_kernel_callers);
     if (!kp_mode_is_guest(sample->mode))
-        add_to_chain(out, PERF_CONTEXT_USER, in_user, sample->user_callers, sample->n_user_callers);
+        add_to_chain(out, PERF_CONTEXT_USER, in_user, sample->user_callers,
+                     filter->no_user_callers ? 0 : sample->n_user_callers);
 }
 
 /* 0 if it is unknown. */
@@ -129,7 +131,7 @@ static void take_sample(KpPerfExport *export, const KpSample *sample)
     out.n_chain = 0;
     if (kp_roster_run(export->roster)->has_stacks) {
         if (!nameless)
-            set_chain(&out, sample);
+            set_chain(&out, sample, &export->filter);
         size_bytes += (1 + out.n_chain) * sizeof(uint64_t);
     }
     out.header = (struct perf_event_header){PERF_RECORD_SAMPLE, cpumodes[sample->mode], size_bytes};
@@ -155,7 +157,8 @@ static void take_record(KpSink *sink, const KpRecord *record)
         g_ptr_array_add(export->mappings, kp_message_copy(record->mapping));
 }
 
-KpPerfExport *kp_perf_export_new(const KpProfile *profile, GError **error)
+KpPerfExport *kp_perf_export_new(const KpProfile *profile, const KpProfileFilter *filter,
+                                 GError **error)
 {
     FILE *samples = tmpfile();
 
@@ -167,6 +170,7 @@ KpPerfExport *kp_perf_export_new(const KpProfile *profile, GError **error)
     *export = (KpPerfExport){
         .sink = {take_record, take_samples},
         .profile = profile,
+        .filter = *filter,
         .roster = kp_roster_new(),
         .guests = g_array_new(FALSE, TRUE, sizeof(Guest)),
         .kernels = g_ptr_array_new_with_free_func(kp_message_free),

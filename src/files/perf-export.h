@@ -8,7 +8,8 @@
 typedef struct KpPerfExport KpPerfExport;
 
 /* Its sink comes after the profile's, and keeps what that accepts in a temporary file. */
-KpPerfExport *kp_perf_export_new(const KpProfile *profile, GError **error);
+KpPerfExport *kp_perf_export_new(const KpProfile *profile, const KpProfileFilter *filter,
+                                 GError **error);
 KpSink *kp_perf_export_sink(KpPerfExport *export);
 /* `out` need not be seekable. Adds to `notes` what perf will be unable to name. */
 bool kp_perf_export_write(KpPerfExport *export, const KpNamedProfile *named, FILE *out,

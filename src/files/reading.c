@@ -12,7 +12,7 @@ static char **with_aliases(KpReading *reading, KpRedactor *redactor, char **list
         const char *rest = strchrnul(real, are_files ? '=' : '\0');
         g_autofree char *word = g_strndup(real, rest - real);
 
-        if (are_files && (!*rest || g_file_test(real, G_FILE_TEST_EXISTS)))
+        if (are_files && (!*rest || strchr(word, '/') || g_file_test(real, G_FILE_TEST_EXISTS)))
             *entry = g_strdup(real);
         else
             *entry = g_strconcat(kp_redactor_vm_word(redactor, word), rest, NULL);
@@ -32,8 +32,9 @@ static void use_aliases(KpReading *reading, KpReadingPlan *plan)
 }
 
 /* Notes that were written after the redactor's stage name the user's files. */
-static void redact_notes(const KpNamedProfile *named, const KpRedactor *redactor)
+static void redact_notes(KpNamedProfile *named, const KpRedactor *redactor)
 {
+    named->redactor = redactor;
     for (guint vm = 0; vm < named->vms->len; vm++) {
         GPtrArray *notes = g_array_index(named->vms, KpVmProfile, vm).notes;
 
@@ -51,7 +52,7 @@ static bool read_into(KpReading *reading, const char *path, const KpReadingPlan 
     KpTee extras = {0};
 
     if (plan->with_export) {
-        reading->export = kp_perf_export_new(reading->profile, error);
+        reading->export = kp_perf_export_new(reading->profile, &plan->filter, error);
         if (!reading->export)
             return false;
         extras = kp_tee(kp_perf_export_sink(reading->export), NULL);

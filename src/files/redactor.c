@@ -2,6 +2,12 @@
 
 #include "base/roster.h"
 
+/* What a note refuses or misses is the user's, and may have spaces or no slash. */
+#define USERS_FILE "^(?:no [a-z ]+: \\K)?.+?(?= is refused: | has no directory )"
+/* But for I/O and the files that every host has. */
+#define WORD_WITH_SLASH                                                                            \
+    "(?<!\\S)(?!I/O|/proc/(?!\\w+/(?:root|cwd)/)|/sys/(?!fs/cgroup)|/etc/kvmprof)\\S*/\\S+"
+
 typedef enum {
     NAME,
     VM,
@@ -188,13 +194,15 @@ static void name_vm(KpRedactor *redactor, const KpVmRecord *real, KpVmRecord *sh
 {
     char **names[] = {&shared->name, &shared->platform_id, &shared->display_name};
     size_t used = 0;
+    char pid[16];
 
+    g_snprintf(pid, sizeof pid, "%d", real->pid);
     replace(&shared->display_name, g_strdup(""));
     replace(&shared->platform_id, g_strdup(shared->name));
     for (guint i = 0; i < redactor->vm_words->len && used < G_N_ELEMENTS(names); i++) {
         const char *word = redactor->vm_words->pdata[i];
 
-        if (!kp_vm_record_matches(real, word))
+        if (!kp_vm_record_matches(real, word) && !g_str_equal(word, pid))
             continue;
         replace(names[used++], g_strdup(alias_of(redactor, VM, word)));
         if (used == 1)
@@ -229,9 +237,7 @@ KpRedactor *kp_redactor_new(void)
     redactor->in_sentences = g_hash_table_new(g_str_hash, g_str_equal);
     redactor->rules = g_hash_table_new(NULL, NULL);
     redactor->vm_words = g_ptr_array_new_with_free_func(g_free);
-    /* A word with a slash, but for I/O and the files that every host has. */
-    redactor->paths = g_regex_new("(?<!\\S)(?!I/O|/proc/|/sys/(?!fs/cgroup)|/etc/kvmprof)\\S*/\\S+",
-                                  G_REGEX_RAW, 0, NULL);
+    redactor->paths = g_regex_new(USERS_FILE "|" WORD_WITH_SLASH, G_REGEX_RAW, 0, NULL);
     return redactor;
 }
 

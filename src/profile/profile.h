@@ -79,6 +79,7 @@ typedef struct {
     const GArray *budgets; /* KpBudget by thread index; empty if no time was accounted. */
     const GArray *vcpus;   /* The filter's. */
     struct KpNamedStorage *storage;
+    const struct KpRedactor *redactor; /* For the notes that are added later; may be NULL. */
 } KpNamedProfile;
 
 /* Whether a filter's `vcpus` take in this thread. */

@@ -57,6 +57,25 @@ END
     fails 1 "no stack has 'vfs'" report --callees --symbol vfs
 }
 
+@test "--min-percent leaves out lighter branches, and keeps one that is just heavy enough" {
+    callees() {
+        kvmprof report -d db1 --callees --symbol entry --min-percent "$1" --format json
+    }
+    callees 15 | check_json '.vms[0].callees | map(.samples) == [750, 600, 500, 150, 150]'
+    callees 15.1 | check_json '.vms[0].callees | map(.samples) == [750, 600, 500]'
+    for share in -1 101 nan; do
+        fails 2 "not a percentage" report --callees --min-percent=$share
+    done
+}
+
+@test "an unknown function, and tasks that were not recorded, are errors" {
+    fails 1 "no sample fell in 'nothing'" report --symbol nothing
+    fails 1 "no stack has 'nothing'" report --callers --symbol nothing
+    fails 1 "no stack has 'tcp_send'" report -d db1 --callees --symbol tcp_send
+    "${KVMPROF%/*}/make-input" --functions 10 recording flat.data
+    fails 1 "tasks were not recorded" report -i flat.data --sort task
+}
+
 @test "a recursive function counts once in its total" {
     make_recording deep.data vm a stack 10 f g f g f . stack 10 h .
     for tree in callers callees; do
@@ -75,6 +94,24 @@ END
     kvmprof report --baseline old.data | grep -E '^ +-30.0% +30.0% +0.0% .* fsync$'
     kvmprof report --baseline old.data --format folded |
         grep -Fx 'db1;postgres;entry;vfs_read;copy_page 500 500'
+}
+
+@test "--baseline-time cuts the baseline, and --time only the input" {
+    # The one sample of `start` is at 0 s.
+    make_recording run.data seconds 4 vm a stack 1 start . stack 400 f .
+    compare=(report -i run.data --baseline run.data --format json)
+    kvmprof "${compare[@]}" --time 2, --baseline-time ,1 | check_json '.baseline_duration_s == 1
+        and .duration_s == 2 and any(.vms[0].changes[]; .symbol == "start" and .change == -0.001)'
+    kvmprof "${compare[@]}" --time 2, | check_json '.baseline_duration_s == 4'
+    fails 1 "the baseline: it has neither" "${compare[@]}" --baseline-time 1h,
+    fails 2 "the baseline: 'soon'" "${compare[@]}" --baseline-time soon
+    fails 2 "needs a baseline" report --baseline-time ,1
+}
+
+@test "a baseline that lacks the host's side gets a word on that" {
+    make_recording old.data guest-only vm db1 stack 10 copy_page .
+    kvmprof report --baseline old.data 2>&1 >/dev/null | grep -F -- --guest-only
+    [[ -z $(kvmprof report --baseline old.data --guest-only 2>&1 >/dev/null) ]]
 }
 
 @test "a baseline of another event is compared by shares, with a word on that" {
@@ -138,6 +175,15 @@ perf_report() {
         check_json '.vms[0].symbols[0] | .symbol == "tcp_send" and .samples == 200'
 }
 
+@test "the perf export keeps only the callers that were asked for" {
+    exported() {
+        kvmprof report -d web1 --guest-only --format perf "$1" -o export.data
+        kvmprof report -i export.data --guestkallsyms kvmprof.data.kallsyms --format folded
+    }
+    [[ $(exported --kernel-callchains | cut -d ';' -f 2-) == 'entry;tcp_send 400' ]]
+    [[ $(exported --user-callchains | cut -d ';' -f 2-) == 'tcp_send 400' ]]
+}
+
 # every_output ARGUMENT...: all that report can write, with what it says on the side.
 every_output() {
     local view
@@ -170,6 +216,20 @@ every_output() {
     sed s/tcp_send/from_file/ kvmprof.data.kallsyms >web1.kallsyms
     kvmprof report --redact -d web1 --guestkallsyms web1=web1.kallsyms --guest-only --format folded |
         grep -Ex 'vm-1;task-[0-9];entry;from_file 400'
+    kvmprof report --redact --guestkallsyms 2000=web1.kallsyms --guest-only --format folded |
+        grep -F ';entry;from_file 400'
+}
+
+@test "--redact leaves no name of the user's files in notes" {
+    mkdir 'a acme b'
+    printf 'ffffffff91000000 T f\nffffffff91000100 T g\n' | tee acme.syms >'a acme b/syms'
+    for file in acme.syms "$PWD/a acme b/syms"; do
+        for view in --format={json,html} --sort=srcline '--sort=srcline --format=json'; do
+            # shellcheck disable=SC2086
+            run -0 kvmprof report --redact --guestkallsyms "$file" $view
+            [[ $output == *'FILE is refused'* && $output != *acme* ]]
+        done
+    done
 }
 
 @test "hostile names stay text" {
@@ -186,6 +246,14 @@ every_output() {
     kvmprof report --format html >page
     [[ $(grep -o '</script>\|<img' page | wc -l) == 2 ]]
     kvmprof report --format perf | grep -aF '\x1b[2J\x0a'
+}
+
+@test "a report never replaces a recording that it reads" {
+    cp kvmprof.data old.data
+    fails 2 "would replace" report -o kvmprof.data
+    fails 2 "would replace" report -i old.data --format perf -o ./old.data
+    fails 2 "would replace" report --baseline old.data -o old.data
+    cmp kvmprof.data old.data
 }
 
 @test "an export replaces a planted link, and does not follow it" {

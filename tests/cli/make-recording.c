@@ -1,7 +1,7 @@
 /*
  * tests/cli/make-recording.c: writes a recording whose right reports are known.
  *
- *     make-recording FILE [host NAME] [event NAME] [seconds N] [slide N] [vm ...]...
+ *     make-recording FILE [host NAME] [event NAME] [seconds N] [slide N] [guest-only] [vm ...]...
  *     vm NAME [waits PERCENT VM_INDEX] [SETTING... stack COUNT FRAME... .]...
  *     SETTING: vcpu N | period N | mode MODE | task NAME | exit REASON | note TEXT
  *
@@ -203,6 +203,7 @@ static void read_run(void)
         made.seconds = number();
     if (takes("slide"))
         made.text += number();
+    made.run.guest_only = takes("guest-only");
     made.run.start_ns = START_NS;
     made.run.machine = "x86_64";
     made.run.has_stacks = made.run.has_guest_stacks = made.run.has_tasks = true;

@@ -24,6 +24,11 @@ Test(redactor, replaces_whole_names_and_paths_in_sentences)
         {"cannot read /srv/a/b or x/y", "cannot read FILE or FILE"},
         {"I/O in /proc/kallsyms \xff", "I/O in /proc/kallsyms \xff"},
         {"/sys/fs/cgroup/tenant.slice", "FILE"},
+        {"/proc/7/root/home/alice", "FILE"},
+        {"acme corp.syms is refused: it is old\nGive another.",
+         "FILE is refused: it is old\nGive another."},
+        {"no guest names: acme is refused: it is old",
+         "no guest names: FILE is refused: it is old"},
     };
     g_autoptr(KpRedactor) redactor = kp_redactor_new();
 
