@@ -8,8 +8,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "src/cmd/command.h"
+#include "src/guest/worker.h"
 #include "src/output/table.h"
-#include "src/profile/worker.h"
 
 #pragma weak kp_cmd_doctor
 #pragma weak kp_cmd_events

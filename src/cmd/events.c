@@ -2,7 +2,7 @@
 #include "src/output/events.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "kvm/event-list.h"
+#include "kvm/events/event-list.h"
 #include "src/cmd/one-table.h"
 
 static char **explained;

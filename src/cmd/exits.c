@@ -4,11 +4,11 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "kvm/exits.h"
+#include "kvm/exits/exits.h"
 #include "src/cmd/ticker.h"
 #include "src/files/input.h"
+#include "src/names/namer.h"
 #include "src/output/exits-report.h"
-#include "src/profile/namer.h"
 
 #define TEXT_ROWS 12
 #define NAMES_PATIENCE_NS (2 * KP_NS_PER_S)

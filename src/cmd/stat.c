@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "base/units.h"
-#include "kvm/observer.h"
+#include "kvm/observer/observer.h"
 #include "src/cmd/ticker.h"
 #include "src/output/stat.h"
 

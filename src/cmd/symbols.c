@@ -5,8 +5,8 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "src/cmd/one-table.h"
-#include "src/profile/guest-files.h"
-#include "src/profile/guest-kernels.h"
+#include "src/guest/guest-kernels.h"
+#include "src/names/guest-files.h"
 #include "symbols/kallsyms-tables.h"
 
 static gboolean dump;

@@ -1,7 +1,7 @@
 /* src/diagnose/sums.h: what a diagnoser has added up. Only this directory looks inside. */
 #pragma once
 
-#include "kvm/exit-totals.h"
+#include "kvm/exits/exit-totals.h"
 #include "src/diagnose/diagnosis.h"
 
 typedef struct KpVmSums KpVmSums;

@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "kvm/exits.h"
+#include "kvm/exits/exits.h"
 #include "src/monitor/capture.h"
 #include "src/monitor/spool.h"
 #include "src/monitor/trigger.h"

@@ -1,7 +1,7 @@
 /* src/monitor/totals.h: totals for each VM that lives, which only grow, in bounded memory. */
 #pragma once
 
-#include "kvm/counters.h"
+#include "kvm/events/counters.h"
 #include "src/diagnose/diagnosis.h"
 #include "src/monitor/culprits.h"
 

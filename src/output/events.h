@@ -1,7 +1,7 @@
 /* src/output/events.h: events as tables, listed and explained. Rows borrow the events' strings. */
 #pragma once
 
-#include "kvm/event-list.h"
+#include "kvm/events/event-list.h"
 #include "src/output/table.h"
 
 typedef struct {

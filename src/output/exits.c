@@ -1,8 +1,8 @@
 #include "src/output/exits.h"
 
 #include "base/units.h"
-#include "kvm/exit-devices.h"
-#include "kvm/exit-names.h"
+#include "kvm/exits/exit-devices.h"
+#include "kvm/exits/exit-names.h"
 
 #define OUTSIDE_KERNEL "[outside the kernel]"
 #define NOT_LISTED "[not listed]"

@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "base/units.h"
-#include "kvm/exit-devices.h"
+#include "kvm/exits/exit-devices.h"
 #include "src/profile/rows.h"
 
 #define PLAIN KP_STYLE_PLAIN

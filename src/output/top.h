@@ -1,7 +1,7 @@
 /* src/output/top.h: what `kvmprof top` shows, and what its keys do. */
 #pragma once
 
-#include "kvm/exit-totals.h"
+#include "kvm/exits/exit-totals.h"
 #include "src/output/overview.h"
 #include "src/output/pen.h"
 #include "src/profile/profile.h"

@@ -4,18 +4,18 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "kvm/blame.h"
-#include "kvm/event.h"
-#include "kvm/exits.h"
-#include "kvm/libvirt.h"
-#include "kvm/pmu.h"
-#include "kvm/policy.h"
+#include "kvm/events/event.h"
+#include "kvm/events/pmu.h"
+#include "kvm/events/sampler.h"
+#include "kvm/exits/exits.h"
+#include "kvm/guest/policy.h"
+#include "kvm/guest/snapshots.h"
+#include "kvm/observer/blame.h"
+#include "kvm/observer/thread-clock.h"
 #include "kvm/procfs.h"
-#include "kvm/sampler.h"
-#include "kvm/snapshots.h"
-#include "kvm/thread-clock.h"
-#include "src/profile/guest-kernels.h"
-#include "src/profile/host-kernel.h"
+#include "kvm/vms/libvirt.h"
+#include "src/guest/guest-kernels.h"
+#include "src/names/host-kernel.h"
 
 /* `text` is a finding, and on a second line its fix. */
 G_GNUC_PRINTF(4, 5)

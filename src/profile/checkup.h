@@ -1,7 +1,7 @@
 /* src/profile/checkup.h: what works on this host, found by trying the code that commands use. */
 #pragma once
 
-#include "kvm/vms.h"
+#include "kvm/vms/vms.h"
 
 #define KP_CHECK_OK "ok"
 #define KP_CHECK_LIMITED "limited" /* Something is missing, and the rest works. */

@@ -1,7 +1,7 @@
 /* src/profile/counts.h: counters and CPU time, summed for each VM and each of its vCPUs. */
 #pragma once
 
-#include "kvm/counters.h"
+#include "kvm/events/counters.h"
 #include "src/diagnose/budget.h"
 
 /* Some threads of a VM. */

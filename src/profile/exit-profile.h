@@ -3,8 +3,8 @@
 
 #include "base/roster.h"
 #include "base/time-range.h"
-#include "kvm/exit-totals.h"
-#include "src/profile/names.h"
+#include "kvm/exits/exit-totals.h"
+#include "src/names/names.h"
 
 #define KP_MAX_LOGGED_EXITS 200000
 

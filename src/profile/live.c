@@ -4,10 +4,10 @@
 
 #include "base/error.h"
 #include "base/units.h"
-#include "kvm/exits.h"
-#include "src/profile/guest-stacks.h"
-#include "src/profile/namer.h"
-#include "src/profile/vmm-unwinder.h"
+#include "kvm/exits/exits.h"
+#include "src/guest/guest-stacks.h"
+#include "src/names/namer.h"
+#include "src/names/vmm-unwinder.h"
 
 #define SLOW_EXIT_NS (10 * KP_NS_PER_MS)
 

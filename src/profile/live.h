@@ -1,9 +1,9 @@
 /* src/profile/live.h: the live host as a source of records: samples, names, time and exits. */
 #pragma once
 
-#include "kvm/observer.h"
-#include "kvm/sampler.h"
-#include "src/profile/names.h"
+#include "kvm/events/sampler.h"
+#include "kvm/observer/observer.h"
+#include "src/names/names.h"
 
 typedef struct {
     KpSampling sampling;

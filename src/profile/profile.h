@@ -4,7 +4,7 @@
 #include "base/roster.h"
 #include "base/time-range.h"
 #include "src/diagnose/budget.h"
-#include "src/profile/names.h"
+#include "src/names/names.h"
 
 /* What is kept apart. Less detail takes less memory and time. */
 typedef enum {

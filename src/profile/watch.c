@@ -1,6 +1,6 @@
 #include "src/profile/watch.h"
 
-#include "kvm/exits.h"
+#include "kvm/exits/exits.h"
 
 struct KpWatch {
     KpVms *vms;

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "kvm/exit-totals.h"
+#include "kvm/exits/exit-totals.h"
 #include "src/diagnose/diagnosis.h"
 #include "src/profile/live.h"
 #include "src/profile/profile.h"

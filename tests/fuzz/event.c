@@ -1,8 +1,8 @@
 /* Event strings on each kind of host, and the text of a PMU's format and alias files. */
 #include <stdlib.h>
 
-#include "kvm/event-terms.h"
-#include "kvm/event.h"
+#include "kvm/events/event-terms.h"
+#include "kvm/events/event.h"
 
 static void check_groups(const GArray *events)
 {

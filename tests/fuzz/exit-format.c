@@ -1,5 +1,5 @@
 /* The format file of the kvm_exit tracepoint. */
-#include "kvm/exit-names.h"
+#include "kvm/exits/exit-names.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
 {

@@ -1,7 +1,7 @@
 /* The text of /proc and cgroup files that the observer reads, and of the kernel's log. */
-#include "kvm/split-locks.h"
-#include "kvm/taps.h"
-#include "kvm/vm-load.h"
+#include "kvm/observer/split-locks.h"
+#include "kvm/observer/taps.h"
+#include "kvm/observer/vm-load.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -1,7 +1,7 @@
 /* The text of kallsyms, /proc/modules and /proc/PID/maps, and the search for a KASLR offset. */
 #include "symbols/kallsyms.h"
 
-#include "src/profile/vmm-maps.h"
+#include "src/names/vmm-maps.h"
 #include "symbols/kaslr.h"
 
 static void check_table(const KpSymtab *table)

@@ -1,5 +1,5 @@
 /* A VMM's command line on the first line, then its /proc/PID/maps. */
-#include "kvm/ram-map.h"
+#include "kvm/guest/ram-map.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -1,6 +1,6 @@
 /* The input as libvirt's XML, and as a command line with one word on each line. */
-#include "kvm/description.h"
-#include "kvm/thread-roles.h"
+#include "kvm/vms/description.h"
+#include "kvm/vms/thread-roles.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
 {

@@ -2,7 +2,7 @@
 #include <fcntl.h>
 
 #include "base/units.h"
-#include "kvm/perf-open.h"
+#include "kvm/events/perf-open.h"
 #include "src/output/stat.h"
 #include "tests/unit/test.h"
 

@@ -1,6 +1,6 @@
-#include "kvm/description.h"
-#include "kvm/libvirt.h"
-#include "kvm/thread-roles.h"
+#include "kvm/vms/description.h"
+#include "kvm/vms/libvirt.h"
+#include "kvm/vms/thread-roles.h"
 #include "tests/unit/test.h"
 
 static KpDescription *from_file(const char *name)

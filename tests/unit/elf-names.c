@@ -9,9 +9,9 @@
 #include <unistd.h>
 
 #include "base/units.h"
-#include "src/profile/namer.h"
-#include "src/profile/vmm-maps.h"
-#include "src/profile/vmm-unwinder.h"
+#include "src/names/namer.h"
+#include "src/names/vmm-maps.h"
+#include "src/names/vmm-unwinder.h"
 #include "tests/unit/made-up-kernel.h"
 #include "tests/unit/test.h"
 

@@ -1,5 +1,5 @@
-#include "kvm/event-syntax.h"
-#include "kvm/event.h"
+#include "kvm/events/event-syntax.h"
+#include "kvm/events/event.h"
 #include "tests/unit/test.h"
 
 static GArray *parse(const char *host, const char *text, GError **error)

@@ -1,7 +1,7 @@
 #include "base/units.h"
-#include "kvm/exit-devices.h"
-#include "kvm/exit-draft.h"
-#include "kvm/exit-names.h"
+#include "kvm/exits/exit-devices.h"
+#include "kvm/exits/exit-draft.h"
+#include "kvm/exits/exit-names.h"
 #include "src/output/exits-report.h"
 #include "tests/unit/test.h"
 

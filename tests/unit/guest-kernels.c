@@ -1,5 +1,5 @@
 /* The whole way from a VMM's memory to names, with this program as both VMM and worker. */
-#include "src/profile/guest-kernels.h"
+#include "src/guest/guest-kernels.h"
 
 #include <signal.h>
 #include <spawn.h>
@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "base/units.h"
-#include "src/profile/worker.h"
+#include "src/guest/worker.h"
 #include "tests/unit/guest-image.h"
 #include "tests/unit/test.h"
 

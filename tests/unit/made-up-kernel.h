@@ -1,7 +1,7 @@
 /* tests/unit/made-up-kernel.h: symbol tables, samples and ELF files for the tests of names. */
 #pragma once
 
-#include "src/profile/names.h"
+#include "src/names/names.h"
 
 #define KP_TEST_LINK UINT64_C(0xffffffff81000000)
 #define KP_TEST_KASLR UINT64_C(0x1e000000)

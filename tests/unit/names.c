@@ -1,7 +1,7 @@
 /* Guest names from the user's files, when a report is made and while sampling. */
 #include "base/units.h"
-#include "src/profile/guest-namer.h"
-#include "src/profile/namer.h"
+#include "src/names/guest-namer.h"
+#include "src/names/namer.h"
 #include "tests/unit/made-up-kernel.h"
 #include "tests/unit/test.h"
 

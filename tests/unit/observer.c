@@ -5,10 +5,10 @@
 
 #include "base/cpu-list.h"
 #include "base/units.h"
-#include "kvm/ledger.h"
+#include "kvm/observer/ledger.h"
+#include "kvm/observer/split-locks.h"
+#include "kvm/observer/taps.h"
 #include "kvm/procfs.h"
-#include "kvm/split-locks.h"
-#include "kvm/taps.h"
 #include "tests/unit/test.h"
 
 #define MS KP_NS_PER_MS

@@ -1,4 +1,4 @@
-#include "kvm/policy.h"
+#include "kvm/guest/policy.h"
 
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-#include "kvm/ram-map.h"
+#include "kvm/guest/ram-map.h"
 
 #include <inttypes.h>
 

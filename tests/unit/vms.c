@@ -8,9 +8,9 @@
 
 #include "base/roster.h"
 #include "base/units.h"
-#include "kvm/process.h"
-#include "kvm/sampler.h"
-#include "kvm/vmm.h"
+#include "kvm/events/sampler.h"
+#include "kvm/vms/process.h"
+#include "kvm/vms/vmm.h"
 #include "tests/unit/test.h"
 
 static char *root;

@@ -1,0 +1,402 @@
+#include "kvm/events/counters.h"
+
+#include <math.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/units.h"
+#include "kvm/events/perf-open.h"
+
+/* Events start and are read microseconds apart, which is not multiplexing. */
+#define TIME_TOLERANCE 0.001
+
+/* What holds for one event on every thread. */
+typedef struct {
+    guint counter;
+    guint part;            /* The counter of its kind of core; 0 if there is none. */
+    const KpEvent *limits; /* The member of its group that ties it to one kind of core, or NULL. */
+    char *problem;
+} Plan;
+
+typedef struct {
+    uint64_t value;
+    uint64_t enabled_ns;
+    uint64_t running_ns;
+} Reading;
+
+typedef struct {
+    int fd;
+    guint event;
+    guint n_members; /* Not 0 for a leader. The others follow it. */
+    Reading last;
+    Reading delta;
+} Opened;
+
+typedef struct {
+    KpThreadRecord record;
+    bool encrypted;
+    bool started;
+    bool seen;
+    GArray *opened;
+} Thread;
+
+/* One side of one counter on one thread, over all kinds of core. */
+typedef struct {
+    Reading sum;
+    unsigned n_core_pmus;
+    unsigned n_parts;
+} Whole;
+
+struct KpCounters {
+    GArray *events;
+    KpCountFlags flags;
+    Plan *plans;
+    GArray *list;
+    GHashTable *threads; /* By thread index. */
+};
+
+void kp_count_add(KpCount *sum, const KpCount *count)
+{
+    for (KpSide side = 0; side < KP_N_SIDES; side++) {
+        KpTally *to = &sum->sides[side];
+        const KpTally *from = &count->sides[side];
+
+        to->value += from->value;
+        to->enabled_ns += from->enabled_ns;
+        to->covered_ns += from->covered_ns;
+        to->running_ns += from->running_ns;
+        to->opened |= from->opened;
+        to->lost |= from->lost;
+        to->partial |= from->partial;
+    }
+}
+
+uint64_t kp_count_value(const KpCount *count, KpSide side)
+{
+    const KpTally *tally = &count->sides[side];
+
+    if (side == KP_SIDE_BOTH && !tally->opened)
+        return kp_sum(kp_count_value(count, KP_SIDE_GUEST), kp_count_value(count, KP_SIDE_HOST));
+    if (!tally->opened || tally->lost || (tally->enabled_ns && !tally->covered_ns))
+        return KP_UNKNOWN;
+    /* A thread that runs briefly may never get its turn on the PMU. It is taken to be like the
+     * rest. */
+    if (!tally->partial && tally->covered_ns)
+        return (uint64_t)round(tally->value * ((double)tally->enabled_ns / tally->covered_ns));
+    return (uint64_t)round(tally->value);
+}
+
+static const KpEvent *event_at(const KpCounters *counters, guint index)
+{
+    return &g_array_index(counters->events, KpEvent, index);
+}
+
+static KpSide counted_side(const KpEvent *event)
+{
+    return event->on_core_pmu ? event->side : KP_SIDE_BOTH;
+}
+
+static guint add_counter(KpCounters *counters, const KpEvent *event, const char *core_pmu)
+{
+    g_array_append_vals(counters->list, &(KpCounter){event, core_pmu}, 1);
+    return counters->list->len - 1;
+}
+
+static guint find_part(KpCounters *counters, guint counter, const KpEvent *event)
+{
+    for (guint part = counter + 1; part < counters->list->len; part++)
+        if (g_str_equal(g_array_index(counters->list, KpCounter, part).core_pmu, event->pmu))
+            return part;
+    return add_counter(counters, event, event->pmu);
+}
+
+static void plan_counter(KpCounters *counters, unsigned written)
+{
+    guint counter = counters->list->len;
+
+    for (guint i = 0; i < counters->events->len; i++) {
+        const KpEvent *event = event_at(counters, i);
+
+        if (event->written != written)
+            continue;
+        if (counter == counters->list->len)
+            add_counter(counters, event, NULL);
+        counters->plans[i].counter = counter;
+        if (event->on_core_pmu && event->n_core_pmus > 1)
+            counters->plans[i].part = find_part(counters, counter, event);
+    }
+}
+
+static void set_problem(KpCounters *counters, guint index, const char *text)
+{
+    Plan *plan = &counters->plans[index];
+
+    plan->problem = g_strdup(text);
+    g_array_index(counters->list, KpCounter, plan->counter).problem = plan->problem;
+    if (plan->part)
+        g_array_index(counters->list, KpCounter, plan->part).problem = plan->problem;
+}
+
+static void free_thread(void *data)
+{
+    Thread *thread = data;
+
+    for (guint i = thread->opened->len; i-- > 0;)
+        close(g_array_index(thread->opened, Opened, i).fd);
+    g_array_unref(thread->opened);
+    g_free(thread);
+}
+
+KpCounters *kp_counters_new(GArray *events, KpCountFlags flags)
+{
+    KpCounters *counters = g_new0(KpCounters, 1);
+    bool spare_guests = (flags & KP_COUNT_NO_GUEST_PMU) || kp_host_has_mediated_pmu();
+
+    counters->events = g_array_ref(events);
+    counters->flags = flags;
+    counters->plans = g_new0(Plan, events->len);
+    counters->list = g_array_new(FALSE, FALSE, sizeof(KpCounter));
+    counters->threads = g_hash_table_new_full(NULL, NULL, NULL, free_thread);
+    for (unsigned written = 0; written < events->len; written++)
+        plan_counter(counters, written);
+
+    for (guint i = 0; i < events->len; i++) {
+        const KpEvent *event = event_at(counters, i);
+
+        if (event->on_core_pmu)
+            counters->plans[event->leader].limits = event;
+        if (event->problem)
+            set_problem(counters, i, event->problem);
+        else if (spare_guests && event->on_core_pmu && event->side != KP_SIDE_HOST)
+            set_problem(counters, i,
+                        "this host gives its PMU to guests, and counting their side would stop "
+                        "VMs from starting\nCount inside the guest, or turn enable_mediated_pmu "
+                        "off.");
+    }
+    for (guint i = 0; i < events->len; i++)
+        counters->plans[i].limits = counters->plans[event_at(counters, i)->leader].limits;
+    return counters;
+}
+
+const GArray *kp_counters_list(const KpCounters *counters)
+{
+    return counters->list;
+}
+
+/* The first member of a group that does open leads it. */
+static bool open_event(KpCounters *counters, Thread *thread, guint index, Opened *leader,
+                       GError **error)
+{
+    const KpEvent *event = event_at(counters, index);
+    struct perf_event_attr attr = event->attr;
+
+    attr.freq = false;
+    attr.sample_period = 0;
+    attr.read_format =
+        PERF_FORMAT_GROUP | PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
+    attr.disabled = !leader;
+    attr.pinned = !leader && event_at(counters, event->leader)->attr.pinned;
+    attr.exclusive = !leader && event_at(counters, event->leader)->attr.exclusive;
+
+    int fd =
+        kp_perf_open(&attr, event->name, thread->record.tid, -1, leader ? leader->fd : -1, error);
+    if (fd < 0)
+        return false;
+    if (leader)
+        leader->n_members++;
+    g_array_append_vals(thread->opened, &(Opened){fd, index, leader ? 0 : 1}, 1);
+    return true;
+}
+
+static bool open_thread(KpCounters *counters, Thread *thread, GError **error)
+{
+    guint leader = 0;
+
+    for (guint i = 0; i < counters->events->len; i++) {
+        const KpEvent *event = event_at(counters, i);
+        g_autoptr(GError) cause = NULL;
+
+        if (event->leader == i)
+            leader = thread->opened->len;
+        if (counters->plans[i].problem ||
+            (counted_side(event) == KP_SIDE_GUEST && thread->record.role != KP_ROLE__VCPU))
+            continue;
+        if (open_event(counters, thread, i,
+                       leader < thread->opened->len ? &g_array_index(thread->opened, Opened, leader)
+                                                    : NULL,
+                       &cause))
+            continue;
+        if (cause->code == KP_ERROR_NOT_FOUND)
+            break;
+        if (cause->code == KP_ERROR_PERMISSION || cause->code == KP_ERROR_LIMIT)
+            return kp_fail(error, cause->code, "%s", cause->message);
+        set_problem(counters, i, cause->message);
+    }
+    return true;
+}
+
+static bool follow_thread(KpCounters *counters, const KpVm *vm, const KpThreadRecord *record,
+                          GError **error)
+{
+    Thread *thread = g_hash_table_lookup(counters->threads, GUINT_TO_POINTER(record->thread));
+
+    if (thread) {
+        thread->seen = true;
+        return true;
+    }
+    thread = g_new0(Thread, 1);
+    *thread = (Thread){*record, vm->record.encrypted, .seen = true};
+    thread->record.comm = "";
+    thread->opened = g_array_new(FALSE, FALSE, sizeof(Opened));
+    g_hash_table_insert(counters->threads, GUINT_TO_POINTER(record->thread), thread);
+    return open_thread(counters, thread, error);
+}
+
+static gboolean start_or_drop(G_GNUC_UNUSED void *key, void *value, G_GNUC_UNUSED void *data)
+{
+    Thread *thread = value;
+    bool gone = !thread->seen;
+
+    for (guint i = 0; !thread->started && i < thread->opened->len; i++)
+        if (g_array_index(thread->opened, Opened, i).n_members)
+            ioctl(g_array_index(thread->opened, Opened, i).fd, PERF_EVENT_IOC_ENABLE, 0);
+    thread->started = true;
+    thread->seen = false;
+    return gone;
+}
+
+bool kp_counters_follow(KpCounters *counters, const GPtrArray *vms, GError **error)
+{
+    g_autoptr(GError) first = NULL;
+
+    for (guint i = 0; i < vms->len; i++) {
+        const KpVm *vm = vms->pdata[i];
+
+        for (guint j = 0; vm->record.selected && j < vm->threads->len; j++) {
+            const KpThreadRecord *record = &((const KpThread *)vm->threads->pdata[j])->record;
+            g_autoptr(GError) cause = NULL;
+
+            if ((record->role == KP_ROLE__VCPU || (counters->flags & KP_COUNT_OTHER_THREADS)) &&
+                !follow_thread(counters, vm, record, &cause) && !first)
+                first = g_steal_pointer(&cause);
+        }
+    }
+    /* Opening takes far longer than starting, so this gives all threads the same interval. */
+    g_hash_table_foreach_remove(counters->threads, start_or_drop, NULL);
+    return !first || kp_fail(error, first->code, "%s", first->message);
+}
+
+/* The layout of PERF_FORMAT_GROUP with both times. */
+typedef struct {
+    uint64_t n_values;
+    uint64_t enabled_ns;
+    uint64_t running_ns;
+    uint64_t values[KP_MAX_EVENTS];
+} GroupData;
+
+static bool read_group(Opened *group)
+{
+    GroupData data;
+    size_t size_bytes = offsetof(GroupData, values) + group->n_members * sizeof(uint64_t);
+    bool ok = size_bytes <= sizeof(data) &&
+              kp_perf_read(group->fd, &data, size_bytes) == (ssize_t)size_bytes;
+
+    for (guint i = 0; i < group->n_members; i++) {
+        Reading last = group[i].last;
+        Reading now = ok ? (Reading){data.values[i], data.enabled_ns, data.running_ns} : last;
+
+        group[i].delta = (Reading){now.value - last.value, now.enabled_ns - last.enabled_ns,
+                                   now.running_ns - last.running_ns};
+        group[i].last = now;
+    }
+    return ok;
+}
+
+/*
+ * A thread's event is enabled on every core, and runs only on its own kind. So the kinds share one
+ * scale: the time enabled, over all their time running.
+ */
+static void add_scaled(KpTally *tally, const Whole *whole, uint64_t value)
+{
+    double scale = kp_share(whole->sum.enabled_ns, whole->sum.running_ns);
+
+    tally->opened = true;
+    tally->partial = whole->n_parts && whole->n_parts < whole->n_core_pmus;
+    tally->enabled_ns = whole->sum.enabled_ns;
+    tally->covered_ns = whole->sum.running_ns ? whole->sum.enabled_ns : 0;
+    tally->running_ns = scale > 1 + TIME_TOLERANCE ? whole->sum.running_ns : tally->covered_ns;
+    tally->value +=
+        (double)value * (!tally->partial && fabs(scale - 1) > TIME_TOLERANCE ? scale : 1);
+}
+
+static void sum_wholes(const KpCounters *counters, Thread *thread, Whole (*wholes)[KP_N_SIDES],
+                       KpCount *counts)
+{
+    bool lost = false;
+
+    for (guint i = 0; i < thread->opened->len; i++) {
+        Opened *opened = &g_array_index(thread->opened, Opened, i);
+        const Plan *plan = &counters->plans[opened->event];
+        KpSide side = counted_side(event_at(counters, opened->event));
+        Whole *whole = &wholes[plan->counter][side];
+
+        if (opened->n_members)
+            lost = !read_group(opened);
+        counts[plan->counter].sides[side].lost |= lost;
+        if (plan->part)
+            counts[plan->part].sides[side].lost |= lost;
+        whole->sum.enabled_ns = MAX(whole->sum.enabled_ns, opened->delta.enabled_ns);
+        whole->sum.running_ns += opened->delta.running_ns;
+        if (plan->limits) {
+            whole->n_parts++;
+            whole->n_core_pmus = plan->limits->n_core_pmus;
+        }
+    }
+}
+
+static void read_thread(const KpCounters *counters, Thread *thread, Whole (*wholes)[KP_N_SIDES],
+                        KpCount *counts)
+{
+    sum_wholes(counters, thread, wholes, counts);
+    for (guint i = 0; i < thread->opened->len; i++) {
+        const Opened *opened = &g_array_index(thread->opened, Opened, i);
+        const Plan *plan = &counters->plans[opened->event];
+        KpSide side = counted_side(event_at(counters, opened->event));
+        const Whole *whole = &wholes[plan->counter][side];
+
+        /* The host's counters may stop inside an encrypted guest. */
+        if (thread->encrypted && side == KP_SIDE_GUEST && !opened->last.value)
+            continue;
+        add_scaled(&counts[plan->counter].sides[side], whole, opened->delta.value);
+        if (plan->part)
+            add_scaled(&counts[plan->part].sides[side], whole, opened->delta.value);
+    }
+}
+
+void kp_counters_read(KpCounters *counters, KpCountFunc func, void *data)
+{
+    guint n_counters = counters->list->len;
+    g_autofree Whole(*wholes)[KP_N_SIDES] = g_malloc_n(n_counters, sizeof(*wholes));
+    g_autofree KpCount *counts = g_new(KpCount, n_counters);
+    GHashTableIter iterator;
+
+    g_hash_table_iter_init(&iterator, counters->threads);
+    for (Thread *thread; g_hash_table_iter_next(&iterator, NULL, (void **)&thread);) {
+        memset(wholes, 0, n_counters * sizeof(*wholes));
+        memset(counts, 0, n_counters * sizeof(*counts));
+        read_thread(counters, thread, wholes, counts);
+        func(data, &thread->record, counts);
+    }
+}
+
+void kp_counters_free(KpCounters *counters)
+{
+    g_hash_table_unref(counters->threads);
+    for (guint i = 0; i < counters->events->len; i++)
+        g_free(counters->plans[i].problem);
+    g_free(counters->plans);
+    g_array_unref(counters->list);
+    g_array_unref(counters->events);
+    g_free(counters);
+}

@@ -1,0 +1,55 @@
+/* kvm/events/counters.h: perf events counted on the threads of the selected VMs, side by side. */
+#pragma once
+
+#include "kvm/events/event.h"
+#include "kvm/vms/vms.h"
+
+/* One side of one counter, summed over threads and intervals. All zero is "nothing yet". */
+typedef struct {
+    double value;        /* Scaled, for the time that is covered. */
+    uint64_t enabled_ns; /* The threads were on a CPU. */
+    uint64_t covered_ns; /* The same, in the intervals where the counter ran at all. */
+    uint64_t running_ns; /* The PMU was counting it. */
+    bool opened;
+    bool lost;    /* A pinned event lost its counter. */
+    bool partial; /* It counts on some kinds of core only, so it is never scaled. */
+} KpTally;
+
+/* By KpSide. KP_SIDE_BOTH is used by an event that does not tell the sides apart. */
+typedef struct {
+    KpTally sides[KP_N_SIDES];
+} KpCount;
+
+void kp_count_add(KpCount *sum, const KpCount *count);
+/* KP_UNKNOWN if that side was not counted. KP_SIDE_BOTH is the total. */
+uint64_t kp_count_value(const KpCount *count, KpSide side);
+
+typedef struct {
+    const KpEvent *event;
+    const char *core_pmu; /* Set if it is one kind of core's part of the counter before it. */
+    const char *problem;  /* Why a side of it cannot be counted, and the fix; or NULL. */
+} KpCounter;
+
+typedef enum {
+    KP_COUNT_OTHER_THREADS = 1 << 0, /* Also the emulator, I/O and vhost threads. */
+    KP_COUNT_NO_GUEST_PMU = 1 << 1,  /* Implied where a guest counter stops VMs from starting. */
+} KpCountFlags;
+
+typedef struct KpCounters KpCounters;
+
+/* Takes what kp_events_to_open() gave, and keeps a reference to it. Nothing is opened yet. */
+KpCounters *kp_counters_new(GArray *events, KpCountFlags flags);
+/* A KpCounter for each written event, in order, each followed by its parts on a hybrid host. */
+const GArray *kp_counters_list(const KpCounters *counters);
+/*
+ * Starts counting on the new threads of kp_vms_list(), and drops those that have gone. An event
+ * that the host lacks becomes a counter's problem. After an error, what did open goes on counting.
+ */
+bool kp_counters_follow(KpCounters *counters, const GPtrArray *vms, GError **error);
+
+/* `counts` has an element for each of the list. The record has no name. */
+typedef void (*KpCountFunc)(void *data, const KpThreadRecord *thread, const KpCount *counts);
+/* Gives each thread's counts since the last read. Threads that have ended give their last. */
+void kp_counters_read(KpCounters *counters, KpCountFunc func, void *data);
+void kp_counters_free(KpCounters *counters);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpCounters, kp_counters_free)

@@ -1,0 +1,17 @@
+/* kvm/events/event-list.h: the events that a host has names for, and which of them it can count. */
+#pragma once
+
+#include "kvm/events/event.h"
+
+typedef struct {
+    char *name;
+    const char *kind;   /* hardware, cache, software, alias, tracepoint or vendor */
+    const char *sides;  /* Whether it tells guest from host: "apart", "in samples" or "together". */
+    uint64_t supported; /* 1, 0, or KP_UNKNOWN if it was not tried or may not be. */
+} KpListedEvent;
+
+/*
+ * An array of KpListedEvent. Unless `all` is set it leaves out vendor names and tracepoints other
+ * than KVM's. `problem` says why events could not be tried or tracepoints read, if so.
+ */
+GArray *kp_events_list(const char *sysroot, bool all, GError **problem);

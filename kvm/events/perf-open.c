@@ -1,0 +1,162 @@
+#include "kvm/events/perf-open.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "kvm/procfs.h"
+
+typedef struct {
+    int errno_value;
+    KpErrorCode code;
+    const char *text; /* The cause, then the fix. */
+} Reason;
+
+static const Reason reasons[] = {
+    {EACCES, KP_ERROR_PERMISSION,
+     "kernel.perf_event_paranoid, the thread's owner or a security module forbids it\n"
+     "Run kvmprof as root, or with CAP_PERFMON (CAP_SYS_ADMIN where the paranoid level is 3 or "
+     "more)."},
+    {EPERM, KP_ERROR_PERMISSION,
+     "a container's seccomp filter or kernel lockdown forbids it\n"
+     "Run kvmprof as root on the host itself; under lockdown, without --call-graph dwarf."},
+    {ENOENT, KP_ERROR_UNSUPPORTED,
+     "this host has no PMU that counts it\n"
+     "Use cpu-clock, or another event that kvmprof events lists."},
+    {EOPNOTSUPP, KP_ERROR_UNSUPPORTED,
+     "its PMU cannot take samples, or is given to guests\n"
+     "Count it with kvmprof stat, or sample cpu-clock."},
+    {EINVAL, KP_ERROR_UNSUPPORTED,
+     "this CPU or kernel rules out the event or one of its settings\n"
+     "Check it with kvmprof events --explain, or use one that kvmprof events lists."},
+    {E2BIG, KP_ERROR_UNSUPPORTED,
+     "it has a setting that is newer than this kernel, or its group is huge\n"
+     "Leave that setting out, or split the group."},
+    {ESRCH, KP_ERROR_NOT_FOUND, "the thread has exited\nCheck that the VM still runs."},
+    {EMFILE, KP_ERROR_LIMIT,
+     "kvmprof has too many open files\n"
+     "Raise the hard limit (ulimit -Hn), or ask for fewer VMs or events."},
+    {ENFILE, KP_ERROR_LIMIT,
+     "the host has too many open files\nRaise fs.file-max, or ask for fewer VMs or events."},
+    {ENODEV, KP_ERROR_NOT_FOUND, "the CPU is offline\nBring it online, or leave it out."},
+    {EBUSY, KP_ERROR_FAILED, "another program holds the PMU\nStop that program, or use cpu-clock."},
+    {EOVERFLOW, KP_ERROR_LIMIT,
+     "its call chains are deeper than the kernel allows\nRaise kernel.perf_event_max_stack."},
+    {ENOSYS, KP_ERROR_UNSUPPORTED,
+     "this kernel has no perf events\nBoot one that is built with CONFIG_PERF_EVENTS."},
+};
+
+static int open_in_kernel(const struct perf_event_attr *attr, pid_t tid, int cpu, int group_fd)
+{
+    /* The kernel writes its own size into an attribute that is too big. */
+    struct perf_event_attr copy = *attr;
+
+    copy.size = sizeof(copy);
+    return (int)syscall(SYS_perf_event_open, &copy, tid, cpu, group_fd, PERF_FLAG_FD_CLOEXEC);
+}
+
+static KpPerfKernel kernel = {open_in_kernel, read};
+
+void kp_perf_substitute(KpPerfKernel substitute)
+{
+    kernel = substitute;
+}
+
+ssize_t kp_perf_read(int fd, void *buffer, size_t size_bytes)
+{
+    return kernel.read(fd, buffer, size_bytes);
+}
+
+static bool opens_alone(const struct perf_event_attr *attr, pid_t tid, int cpu)
+{
+    struct perf_event_attr alone = *attr;
+
+    alone.disabled = true;
+    int fd = kernel.open(&alone, tid, cpu, -1);
+    return fd >= 0 && close(fd) == 0;
+}
+
+/* EINVAL has many causes. Sets the error if the attribute shows which. */
+static bool explain_invalid(const struct perf_event_attr *attr, pid_t tid, int cpu, int group_fd,
+                            GError **error)
+{
+    int64_t max_hz = 0;
+    bool filters = attr->exclude_user || attr->exclude_kernel || attr->exclude_hv ||
+                   attr->exclude_idle || attr->exclude_host || attr->exclude_guest;
+    struct perf_event_attr unfiltered = {.type = attr->type,
+                                         .config = attr->config,
+                                         .config1 = attr->config1,
+                                         .config2 = attr->config2,
+                                         .sample_period = attr->sample_period,
+                                         .freq = attr->freq};
+
+    if (attr->freq && kp_read_number(&max_hz, "/proc/sys/kernel/perf_event_max_sample_rate") &&
+        attr->sample_freq > (uint64_t)max_hz)
+        return !kp_fail(error, KP_ERROR_LIMIT,
+                        "the kernel allows at most %" PRId64 " samples a second\n"
+                        "Lower -F, or raise kernel.perf_event_max_sample_rate.",
+                        max_hz);
+    if (group_fd >= 0 && opens_alone(attr, tid, cpu))
+        return !kp_fail(error, KP_ERROR_LIMIT,
+                        "its group needs more counters than the PMU has, or spans two PMUs\n"
+                        "Split the group.");
+    if (filters && attr->type >= PERF_TYPE_MAX && opens_alone(&unfiltered, tid, cpu))
+        return !kp_fail(error, KP_ERROR_UNSUPPORTED,
+                        "its PMU cannot filter by mode or side\nLeave out the modifiers.");
+    return false;
+}
+
+static void explain(int cause, const struct perf_event_attr *attr, GError **error)
+{
+    if (cause == EOPNOTSUPP && attr->exclude_idle) {
+        kp_fail(error, KP_ERROR_UNSUPPORTED,
+                "its PMU cannot leave out idle time\nDrop the modifier I.");
+        return;
+    }
+    for (size_t i = 0; i < G_N_ELEMENTS(reasons); i++) {
+        if (reasons[i].errno_value == cause) {
+            kp_fail(error, reasons[i].code, "%s", reasons[i].text);
+            return;
+        }
+    }
+    kp_fail(error, KP_ERROR_FAILED, "%s\nSee kvmprof doctor, and the kernel's log.",
+            g_strerror(cause));
+}
+
+int kp_perf_open(const struct perf_event_attr *attr, const char *name, pid_t tid, int cpu,
+                 int group_fd, GError **error)
+{
+    int fd = kernel.open(attr, tid, cpu, group_fd);
+    int cause = errno;
+
+    if (fd >= 0 || !error)
+        return fd;
+    if (cause != EINVAL || !explain_invalid(attr, tid, cpu, group_fd, error))
+        explain(cause, attr, error);
+
+    g_autofree char *shown = kp_printable(name);
+    g_prefix_error(error, "cannot open %s: ", shown);
+    errno = cause;
+    return -1;
+}
+
+void kp_perf_set_map_error(GError **error, size_t size_bytes)
+{
+    int cause = errno;
+
+    if (cause == EPERM)
+        kp_fail(error, KP_ERROR_LIMIT,
+                "the limit on locked memory is used up\n"
+                "Run kvmprof as root or with CAP_IPC_LOCK, or raise ulimit -l.");
+    else if (cause == ENOMEM)
+        kp_fail(error, KP_ERROR_LIMIT,
+                "the host is out of memory\nFree some, or sample fewer VMs.");
+    else
+        kp_fail(error, KP_ERROR_FAILED, "%s\nThis is a fault in kvmprof: please report it.",
+                g_strerror(cause));
+    g_prefix_error(error, "cannot map a ring of %zu KiB for samples: ", size_bytes / 1024);
+    errno = cause;
+}

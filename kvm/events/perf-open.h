@@ -1,0 +1,27 @@
+/* kvm/events/perf-open.h: the one place that opens perf events, and says why one did not open. */
+#pragma once
+
+#include <glib.h>
+#include <linux/perf_event.h>
+#include <sys/types.h>
+
+/*
+ * A close-on-exec descriptor, or -1 with errno kept and the error set to the cause and the fix.
+ * Its code is KP_ERROR_UNSUPPORTED if this host lacks the event, and KP_ERROR_NOT_FOUND if the
+ * thread has exited or the CPU is offline.
+ */
+int kp_perf_open(const struct perf_event_attr *attr, const char *name, pid_t tid, int cpu,
+                 int group_fd, GError **error);
+/* As read(). A pinned event that has lost its counter gives 0 bytes. */
+ssize_t kp_perf_read(int fd, void *buffer, size_t size_bytes);
+/* Says why an event's ring could not be mapped, from errno, which it keeps. */
+void kp_perf_set_map_error(GError **error, size_t size_bytes);
+
+/* The kernel's side of the above. Tests stand in for it, to act as hosts that they do not run on.
+ */
+typedef struct {
+    int (*open)(const struct perf_event_attr *attr, pid_t tid, int cpu, int group_fd);
+    ssize_t (*read)(int fd, void *buffer, size_t size_bytes);
+} KpPerfKernel;
+
+void kp_perf_substitute(KpPerfKernel substitute);

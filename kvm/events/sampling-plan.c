@@ -1,0 +1,283 @@
+#include "kvm/events/sampling-plan.h"
+
+#include <errno.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "kvm/events/event.h"
+#include "kvm/events/perf-open.h"
+#include "kvm/procfs.h"
+
+#define USER_STACK_BYTES 8192
+#define MAX_PLANNED_EVENTS 64
+
+#ifdef __aarch64__
+/* All of KVM_RUN is marked as the guest, and before Linux 6.13 it carries the guest's address. */
+#define HEADER_TELLS_SIDE false
+#define HOST_PC_REGISTER (UINT64_C(1) << 32)
+#else
+#define HEADER_TELLS_SIDE true
+#define HOST_PC_REGISTER 0
+#endif
+
+enum {
+    GUEST_MODES = 1 << KP_MODE_GUEST_KERNEL | 1 << KP_MODE_GUEST_USER,
+    HOST_MODES = 1 << KP_MODE_HOST_KERNEL | 1 << KP_MODE_HOST_USER,
+    USER_MODES = 1 << KP_MODE_GUEST_USER | 1 << KP_MODE_HOST_USER,
+    KERNEL_MODES = 1 << KP_MODE_GUEST_KERNEL | 1 << KP_MODE_HOST_KERNEL,
+    ALL_MODES = (1 << KP_N_MODES) - 1,
+};
+
+static bool is_clock(const struct perf_event_attr *attr)
+{
+    return attr->type == PERF_TYPE_SOFTWARE && attr->config <= PERF_COUNT_SW_TASK_CLOCK;
+}
+
+static void set_rate(struct perf_event_attr *attr, const KpSampling *sampling)
+{
+    int64_t max_hz = KP_DEFAULT_FREQ_HZ;
+
+    if (attr->sample_period)
+        return;
+    if (sampling->period || (attr->type == PERF_TYPE_TRACEPOINT && !sampling->freq_hz)) {
+        attr->sample_period = MAX(sampling->period, 1);
+        return;
+    }
+    /* The kernel lowers its own limit where interrupts are slow. */
+    kp_read_number(&max_hz, "/proc/sys/kernel/perf_event_max_sample_rate");
+    attr->freq = 1;
+    attr->sample_freq =
+        sampling->freq_hz ? sampling->freq_hz : (uint64_t)CLAMP(max_hz, 1, KP_DEFAULT_FREQ_HZ);
+}
+
+static void set_fields(struct perf_event_attr *attr, const KpSampling *sampling, KpSide side)
+{
+    attr->size = sizeof(*attr);
+    attr->use_clockid = 1;
+    attr->clockid = CLOCK_MONOTONIC;
+    attr->sample_type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TIME;
+    /* With a fixed period, this field would make a software event sample every time. */
+    if (attr->freq)
+        attr->sample_type |= PERF_SAMPLE_PERIOD;
+    if (sampling->call_graph && side != KP_SIDE_GUEST)
+        attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
+    if (sampling->call_graph == KP_CALL_GRAPH_DWARF && side != KP_SIDE_GUEST &&
+        !sampling->kernel_callchains) {
+        attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+        attr->sample_regs_user = KP_USER_REGISTER_MASK;
+        attr->sample_stack_user = USER_STACK_BYTES;
+    }
+    if (!HEADER_TELLS_SIDE && attr->exclude_guest) {
+        attr->sample_type |= PERF_SAMPLE_REGS_INTR;
+        attr->sample_regs_intr = HOST_PC_REGISTER;
+    }
+}
+
+static KpPlannedEvent plan_event(const KpEvent *event, const KpSampling *sampling)
+{
+    KpPlannedEvent planned = {
+        .attr = event->attr,
+        .name = g_strdup(event->name),
+        .leader = event->leader,
+        .modes = event->side == KP_SIDE_GUEST  ? GUEST_MODES
+                 : event->side == KP_SIDE_HOST ? HOST_MODES
+                                               : ALL_MODES,
+        .only_on_vcpus = event->side == KP_SIDE_GUEST,
+    };
+    struct perf_event_attr *attr = &planned.attr;
+
+    /* To a clock every guest sample is the host's kernel, so it cannot apply u and k itself. */
+    if (is_clock(attr)) {
+        planned.modes &= ~(attr->exclude_user ? USER_MODES : 0);
+        planned.modes &= ~(attr->exclude_kernel ? KERNEL_MODES : 0);
+        attr->exclude_user = attr->exclude_kernel = attr->exclude_hv = 0;
+    }
+    set_rate(attr, sampling);
+    set_fields(attr, sampling, event->side);
+    attr->disabled = 1;
+    return planned;
+}
+
+static bool try_open(KpPlannedEvent *event, GError **error)
+{
+    int fd = kp_perf_open(&event->attr, event->name, 0, -1, -1, error);
+
+    /* Lockdown refuses the host's registers; those samples then have no address. */
+    if (fd < 0 && errno == EPERM && event->attr.sample_regs_intr) {
+        g_clear_error(error);
+        event->attr.sample_type &= ~PERF_SAMPLE_REGS_INTR;
+        event->attr.sample_regs_intr = 0;
+        return try_open(event, error);
+    }
+    if (fd >= 0)
+        close(fd);
+    event->layout = kp_perf_layout(&event->attr);
+    return fd >= 0;
+}
+
+/* Sets each written event's number in `numbers`. cycles:G and cycles:H make one profile. */
+static void number_events(GPtrArray *names, const GArray *parsed, uint8_t *numbers)
+{
+    const KpEvent *events = (const KpEvent *)parsed->data;
+    bool numbered[MAX_PLANNED_EVENTS] = {false};
+
+    for (unsigned i = 0; i < parsed->len; i++) {
+        unsigned half = 0;
+
+        if (numbered[events[i].written])
+            continue;
+        numbered[events[i].written] = true;
+        while (half < i && !kp_perf_attrs_are_halves(&events[half].attr, &events[i].attr))
+            half++;
+        numbers[events[i].written] = half < i ? numbers[events[half].written] : names->len;
+        kp_event_names_add(names, numbers[events[i].written], events[i].name);
+    }
+}
+
+static void add_to_volume(KpSamplingPlan *plan, const struct perf_event_attr *attr)
+{
+    enum {
+        PLAIN_BYTES = 56,
+        CHAIN_BYTES = 200,
+        EVENTS_PER_S = 20000
+    };
+    size_t sample_bytes = PLAIN_BYTES + attr->sample_stack_user +
+                          (attr->sample_type & PERF_SAMPLE_CALLCHAIN ? CHAIN_BYTES : 0);
+    uint64_t rate_hz = attr->freq       ? attr->sample_freq
+                       : is_clock(attr) ? KP_NS_PER_S / attr->sample_period
+                                        : EVENTS_PER_S;
+
+    plan->bytes_per_s += sample_bytes * rate_hz;
+    plan->max_sample_bytes = MAX(plan->max_sample_bytes, sample_bytes);
+}
+
+static bool check_side(KpSamplingPlan *plan, const KpEvent *event, GError **error)
+{
+    g_autofree char *shown = kp_printable(event->name);
+
+    if (HEADER_TELLS_SIDE || event->attr.exclude_host || event->attr.exclude_guest)
+        return true;
+    if (event->side != KP_SIDE_BOTH)
+        return kp_fail(error, KP_ERROR_UNSUPPORTED,
+                       "%s cannot tell the guest from the host on arm64\n"
+                       "Use a hardware event such as cycles, or ask for both sides.",
+                       shown);
+    g_ptr_array_add(plan->notes,
+                    g_strdup_printf("%s cannot tell the guest from the host on arm64, so a running "
+                                    "vCPU's samples have no mode and no name\n"
+                                    "Use a hardware event such as cycles.",
+                                    shown));
+    return true;
+}
+
+static void clear_planned_event(void *event)
+{
+    g_free(((KpPlannedEvent *)event)->name);
+}
+
+static KpSamplingPlan *plan_events(const char *const *texts, const KpSampling *sampling,
+                                   GError **error)
+{
+    KpEventContext context = {
+        .exclude_callchain_kernel = sampling->user_callchains,
+        .exclude_callchain_user =
+            sampling->kernel_callchains || sampling->call_graph == KP_CALL_GRAPH_DWARF,
+    };
+    KpSide only = kp_side_only(sampling->guest_only, sampling->host_only);
+    g_autoptr(GArray) parsed = kp_events_parse_all(texts, &context, error);
+    g_autoptr(GArray) events = parsed ? kp_events_to_open(parsed, only, error) : NULL;
+    g_autoptr(KpSamplingPlan) plan = g_new0(KpSamplingPlan, 1);
+
+    plan->events = g_array_new(FALSE, FALSE, sizeof(KpPlannedEvent));
+    plan->names = g_ptr_array_new_with_free_func(g_free);
+    plan->notes = g_ptr_array_new_with_free_func(g_free);
+    g_array_set_clear_func(plan->events, clear_planned_event);
+    if (!events)
+        return NULL;
+    if (MAX(events->len, parsed->len) > MAX_PLANNED_EVENTS) {
+        kp_fail(error, KP_ERROR_USAGE, "that is %u events on each thread\nSample at most %d.",
+                events->len, MAX_PLANNED_EVENTS);
+        return NULL;
+    }
+    uint8_t numbers[MAX_PLANNED_EVENTS] = {0};
+    number_events(plan->names, parsed, numbers);
+    for (unsigned i = 0; i < events->len; i++) {
+        const KpEvent *event = &g_array_index(events, KpEvent, i);
+        KpPlannedEvent planned = plan_event(event, sampling);
+
+        planned.event = numbers[event->written];
+        g_array_append_val(plan->events, planned);
+        if (!try_open(&g_array_index(plan->events, KpPlannedEvent, i), error) ||
+            !check_side(plan, event, error))
+            return NULL;
+        add_to_volume(plan, &planned.attr);
+    }
+    g_ptr_array_add(plan->names, NULL);
+    return g_steal_pointer(&plan);
+}
+
+KpSamplingPlan *kp_sampling_plan_new(const KpSampling *sampling, GError **error)
+{
+    KpSamplingPlan *plan = NULL;
+
+    if (sampling->events)
+        return plan_events((const char *const *)sampling->events, sampling, error);
+    if (!kp_host_has_mediated_pmu())
+        plan = plan_events((const char *[]){"cycles", NULL}, sampling, NULL);
+    return plan ? plan : plan_events((const char *[]){"cpu-clock", NULL}, sampling, error);
+}
+
+void kp_sampling_plan_free(KpSamplingPlan *plan)
+{
+    g_array_unref(plan->events);
+    g_ptr_array_unref(plan->names);
+    g_ptr_array_unref(plan->notes);
+    g_free(plan);
+}
+
+/* Returns the word after them. Each part starts with a word that is 0 if the rest is absent. */
+static const uint64_t *read_user_state(const uint64_t *at, KpSampleExtras *extras)
+{
+    if (*at++) {
+        extras->user_registers = at;
+        at += __builtin_popcountll(KP_USER_REGISTER_MASK);
+    }
+    uint64_t room_bytes = *at++;
+    if (room_bytes) {
+        extras->user_stack = (const uint8_t *)at;
+        at += room_bytes / sizeof(uint64_t);
+        extras->user_stack_bytes = *at++;
+    }
+    return at;
+}
+
+bool kp_planned_event_read(const KpPlannedEvent *event, const struct perf_event_header *record,
+                           KpSample *sample, KpSampleExtras *extras)
+{
+    const uint64_t *body = (const uint64_t *)(record + 1);
+    size_t n_words = (record->size - sizeof(*record)) / sizeof(uint64_t);
+
+    if (!kp_perf_sample_read(&event->layout, body, n_words, sample))
+        return false;
+    sample->event = event->event;
+    sample->mode = kp_perf_sample_mode(record->misc, sample->address);
+    kp_perf_sample_settle_side(sample, &event->attr, HEADER_TELLS_SIDE);
+
+    size_t n_used = kp_perf_sample_read_callers(&event->layout, body, n_words, sample);
+    if (n_used > n_words)
+        return false;
+    const uint64_t *rest = body + n_used;
+    if (event->attr.sample_regs_user)
+        rest = read_user_state(rest, extras);
+    if (event->attr.sample_regs_intr && !sample->address && rest[0])
+        sample->address = rest[1];
+    /* The kernel's chain and registers are the host's, also where a counter skidded. */
+    if (kp_mode_is_guest(sample->mode) || sample->mode == KP_MODE_UNKNOWN) {
+        sample->n_kernel_callers = sample->n_user_callers = 0;
+        *extras = (KpSampleExtras){extras->vm};
+    }
+    return event->modes & 1 << sample->mode;
+}

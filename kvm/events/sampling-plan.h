@@ -1,0 +1,35 @@
+/* kvm/events/sampling-plan.h: which events are opened on each thread, and how their samples are
+ * read. */
+#pragma once
+
+#include "base/perf-sample.h"
+#include "kvm/events/sampler.h"
+
+#define KP_DEFAULT_FREQ_HZ 499
+
+typedef struct {
+    struct perf_event_attr attr;
+    KpPerfLayout layout;
+    char *name;
+    unsigned leader;
+    uint8_t event;      /* KpSample.event */
+    uint8_t modes;      /* A bit for each KpMode that is kept. */
+    bool only_on_vcpus; /* No other thread runs a guest. */
+} KpPlannedEvent;
+
+typedef struct {
+    GArray *events;   /* KpPlannedEvent, leaders first. */
+    GPtrArray *names; /* By KpSample.event; ends with NULL. */
+    GPtrArray *notes;
+    size_t bytes_per_s;      /* What a busy thread is expected to write. */
+    size_t max_sample_bytes; /* Roughly. */
+} KpSamplingPlan;
+
+/* Tries each event on this thread, so that one that cannot open fails here. */
+KpSamplingPlan *kp_sampling_plan_new(const KpSampling *sampling, GError **error);
+void kp_sampling_plan_free(KpSamplingPlan *plan);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpSamplingPlan, kp_sampling_plan_free)
+
+/* Fills in all but `thread`, pointing into the record. False for a sample that is not wanted. */
+bool kp_planned_event_read(const KpPlannedEvent *event, const struct perf_event_header *record,
+                           KpSample *sample, KpSampleExtras *extras);

@@ -1,0 +1,190 @@
+#include "kvm/exits/exits.h"
+
+#include "base/units.h"
+#include "kvm/exits/exit-names.h"
+#include "kvm/exits/exit-tracer.h"
+#include "kvm/exits/statistics.h"
+
+/* The total, then the kinds of exit that KVM counts and that do not overlap: x86's and arm64's. */
+static const char *const exit_counters[] = {
+    "exits",
+    "halt_exits",
+    "io_exits",
+    "mmio_exits",
+    "irq_exits",
+    "irq_window_exits",
+    "nmi_window_exits",
+    "hypercalls",
+    "hvc_exit_stat",
+    "wfe_exit_stat",
+    "wfi_exit_stat",
+    "mmio_exit_user",
+    "mmio_exit_kernel",
+    NULL,
+};
+
+struct KpExits {
+    const KpVms *vms;
+    KpExitsFlags flags;
+    uint64_t slow_ns;
+    uint64_t start_ns;
+    KpExitTracer *tracer; /* NULL where exits are only counted. */
+    KpStatistics *statistics;
+    GHashTable *earlier; /* VM index to its KpStatistic at the interval's start. */
+    GError *timing_problem;
+    GError *counter_problem;
+};
+
+static void add_reasons(KpExitDraft *draft, uint32_t vm, const GArray *changes, uint64_t total)
+{
+    for (size_t i = 0; i < changes->len; i++) {
+        const KpStatistic *change = &g_array_index(changes, KpStatistic, i);
+
+        if (change->value && g_strv_contains(exit_counters + 1, change->name)) {
+            kp_exit_draft_reason(draft, vm, change->name)->count = change->value;
+            total -= MIN(total, change->value);
+        }
+    }
+    if (total)
+        kp_exit_draft_reason(draft, vm, KP_OTHER_NAME)->count = total;
+}
+
+/* Turns `changes` from the earlier values into what each grew by. */
+static void add_changes(const KpExits *exits, KpExitDraft *draft, uint32_t vm, GArray *changes,
+                        const GArray *now)
+{
+    uint64_t total = 0;
+
+    for (size_t i = 0; i < now->len; i++) {
+        const KpStatistic *latest = &g_array_index(now, KpStatistic, i);
+        KpStatistic *change = &g_array_index(changes, KpStatistic, i);
+        bool was_reset = latest->value < change->value;
+
+        if (change->name != latest->name)
+            return;
+        change->value = latest->value - (latest->gauge || was_reset ? 0 : change->value);
+        if (g_str_equal(change->name, "exits"))
+            total = change->value;
+        if (change->value && exits->flags & KP_EXITS_COUNTERS) {
+            KpKvmCounter *counter = kp_exit_draft_counter(draft, vm);
+
+            counter->name = (char *)change->name;
+            counter->value = change->value;
+            counter->gauge = change->gauge;
+        }
+    }
+    KpVmExits *measured = kp_exit_draft_vm(draft, vm);
+    if (!(exits->flags & KP_EXITS_REASONS))
+        measured->count = total;
+    else if (!exits->tracer)
+        add_reasons(draft, vm, changes, total);
+}
+
+static const char *const *wanted_counters(const KpExits *exits)
+{
+    static const char *const total_only[] = {"exits", NULL};
+
+    if (exits->flags & KP_EXITS_COUNTERS)
+        return NULL;
+    return exits->flags & KP_EXITS_REASONS ? exit_counters : total_only;
+}
+
+/* With no draft, it only starts an interval. */
+static void read_counters(KpExits *exits, KpExitDraft *draft)
+{
+    if (exits->tracer && !(exits->flags & KP_EXITS_COUNTERS))
+        return;
+
+    const GPtrArray *list = kp_vms_list(exits->vms);
+    g_autoptr(GHashTable) earlier = exits->earlier;
+    exits->earlier = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
+    g_clear_error(&exits->counter_problem);
+    for (size_t i = 0; i < list->len; i++) {
+        const KpVm *vm = list->pdata[i];
+        void *key = GUINT_TO_POINTER(vm->record.vm);
+
+        if (!vm->record.selected || !vm->uses_kvm)
+            continue;
+        GArray *before = earlier ? g_hash_table_lookup(earlier, key) : NULL;
+        GArray *now = kp_statistics_read(exits->statistics, vm, wanted_counters(exits),
+                                         exits->counter_problem ? NULL : &exits->counter_problem);
+        if (draft && before && now && before->len == now->len)
+            add_changes(exits, draft, vm->record.vm, before, now);
+        if (now)
+            g_hash_table_insert(exits->earlier, key, now);
+    }
+    /* One VM alone fails when it is just starting or ending. */
+    if (g_hash_table_size(exits->earlier) > 0)
+        g_clear_error(&exits->counter_problem);
+}
+
+static void start_tracer(KpExits *exits)
+{
+    g_clear_pointer(&exits->tracer, kp_exit_tracer_free);
+    exits->tracer = kp_exit_tracer_new(exits->vms, exits->flags & KP_EXITS_CALLERS, exits->slow_ns,
+                                       &exits->timing_problem);
+}
+
+KpExits *kp_exits_new(const KpVms *vms, KpExitsFlags flags, uint64_t slow_ns)
+{
+    KpExits *exits = g_new0(KpExits, 1);
+
+    exits->vms = vms;
+    exits->flags = flags & KP_EXITS_CALLERS ? flags | KP_EXITS_REASONS : flags;
+    exits->slow_ns = slow_ns;
+    exits->statistics = kp_statistics_new(vms);
+    if (exits->flags & KP_EXITS_REASONS)
+        start_tracer(exits);
+    read_counters(exits, NULL);
+    /* The tracer has run meanwhile, and both must start at the same moment. */
+    if (exits->tracer) {
+        g_autoptr(KpExitDraft) unwanted = kp_exit_draft_new();
+
+        kp_exit_tracer_read(exits->tracer, unwanted);
+        read_counters(exits, NULL);
+    }
+    exits->start_ns = kp_now_ns();
+    return exits;
+}
+
+void kp_exits_read(KpExits *exits, KpSink *sink)
+{
+    g_autoptr(KpExitDraft) draft = kp_exit_draft_new();
+    KpExitsRecord record = KP_EXITS_RECORD__INIT;
+
+    if (exits->tracer) {
+        record.timed = true;
+        record.has_callers = (exits->flags & KP_EXITS_CALLERS) != 0;
+        record.slow_ns = exits->slow_ns;
+        record.lost_slow = kp_exit_tracer_read(exits->tracer, draft);
+    }
+    read_counters(exits, draft);
+    record.has_counters = exits->flags & KP_EXITS_COUNTERS && !exits->counter_problem;
+    record.start_ns = exits->start_ns;
+    record.end_ns = exits->start_ns = kp_now_ns();
+    if (exits->tracer && !kp_exit_tracer_follow(exits->tracer)) {
+        start_tracer(exits);
+        exits->start_ns = kp_now_ns();
+    }
+    kp_exit_draft_send(draft, record, sink);
+}
+
+const GError *kp_exits_timing_problem(const KpExits *exits)
+{
+    return exits->timing_problem;
+}
+
+const GError *kp_exits_counter_problem(const KpExits *exits)
+{
+    return exits->counter_problem;
+}
+
+void kp_exits_free(KpExits *exits)
+{
+    g_clear_pointer(&exits->tracer, kp_exit_tracer_free);
+    kp_statistics_free(exits->statistics);
+    g_clear_pointer(&exits->earlier, g_hash_table_unref);
+    g_clear_error(&exits->timing_problem);
+    g_clear_error(&exits->counter_problem);
+    g_free(exits);
+}

@@ -1,0 +1,27 @@
+/* kvm/guest/guest-ram.h: a guest's RAM, read without writing, faulting in or unsharing a page. */
+#pragma once
+
+#include "kvm/guest/ram-map.h"
+
+typedef enum {
+    KP_READ_NAMES = 1 << 0,
+    KP_READ_STACKS = 1 << 1,
+    KP_READ_TASKS = 1 << 2,
+} KpReadPurpose;
+
+typedef struct {
+    KpRamMap map;
+    int memory_fd; /* Both are read-only. */
+    int pagemap_fd;
+    uint64_t n_swapped_pages; /* Those that reads have met, and left where they are. */
+} KpGuestRam;
+
+/*
+ * The one way to a guest's RAM. It fails, with the cause and the fix, unless /etc/kvmprof.conf
+ * allows all the purposes, and logs them to syslog once for each VM.
+ */
+KpGuestRam *kp_guest_ram_open(const KpVm *vm, KpReadPurpose purposes, GError **error);
+/* What is not RAM, or is not resident, reads as zeros and makes it false. */
+bool kp_guest_ram_read(KpGuestRam *ram, KpGuestPhys start, void *buffer, size_t size_bytes);
+void kp_guest_ram_free(KpGuestRam *ram);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpGuestRam, kp_guest_ram_free)

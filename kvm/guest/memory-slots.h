@@ -1,0 +1,7 @@
+/* kvm/guest/memory-slots.h: KVM's own map of a VM's memory, read with BPF. */
+#pragma once
+
+#include "kvm/guest/ram-map.h"
+
+/* The writable KpRamSlot, device memory included, in no order. NULL where BPF cannot get them. */
+GArray *kp_memory_slots_read(pid_t vmm_pid);

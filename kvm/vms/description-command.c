@@ -1,0 +1,103 @@
+/* The half of description.h that reads command lines. */
+#include "kvm/vms/description.h"
+
+#include "kvm/vms/arguments.h"
+
+typedef struct {
+    const char *comm_prefix;
+    const char *platform;
+    const char *name_option; /* Or NULL. */
+} Vmm;
+
+static const Vmm vmms[] = {
+    {"qemu", "qemu", "name"},
+    {"kvm", "qemu", "name"},
+    {"firecracker", "firecracker", "id"},
+    {"cloud-hyperviso", "cloud-hypervisor", NULL},
+    {"crosvm", "crosvm", "name"},
+    {"lkvm", "kvmtool", "name"},
+    {"stratovirt", "stratovirt", "name"},
+};
+
+static const Vmm *vmm_named(const char *name)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(vmms); i++)
+        if (g_str_has_prefix(name, vmms[i].comm_prefix))
+            return &vmms[i];
+    return NULL;
+}
+
+bool kp_is_vmm_name(const char *comm)
+{
+    return vmm_named(comm) != NULL;
+}
+
+static char *uuid_in(char **words)
+{
+    g_autofree char *uuid = kp_option_value(words, "uuid", "uuid", true);
+
+    if (!uuid)
+        uuid = kp_option_value(words, "smbios", "uuid", false);
+    if (!uuid)
+        uuid = kp_option_value(words, "platform", "uuid", false);
+    return g_ascii_strdown(uuid && g_uuid_string_is_valid(uuid) ? uuid : "", -1);
+}
+
+static bool hides_registers(char **words)
+{
+    for (const char *object; (object = kp_next_option(&words, "object"));) {
+        const char *policy = strstr(object, "policy");
+
+        if (strstr(object, "sev-snp-guest") || strstr(object, "tdx-guest"))
+            return true;
+        if (strstr(object, "sev-guest") && policy &&
+            g_ascii_strtoull(policy + strcspn(policy, "0123456789"), NULL, 0) & KP_SEV_POLICY_ES)
+            return true;
+    }
+    return false;
+}
+
+static char *proxmox_id(const KpCommandLine *command)
+{
+    char **words = command->argv;
+    const char *id = kp_next_option(&words, "id");
+
+    if (!command->run_by_root || !id ||
+        !g_ascii_string_to_unsigned(id, 10, 1, G_MAXINT32, NULL, NULL))
+        return NULL;
+    words = command->argv;
+    const char *pid_file = kp_next_option(&words, "pidfile");
+    return pid_file && strstr(pid_file, "/qemu-server/") ? g_strdup(id) : NULL;
+}
+
+KpDescription *kp_description_from_command(const KpCommandLine *command)
+{
+    g_autofree char *program = g_path_get_basename(command->argv[0] ? command->argv[0] : "");
+    const Vmm *vmm = vmm_named(program) ? vmm_named(program) : vmm_named(command->comm);
+    g_autofree char *name = vmm && vmm->name_option
+                                ? kp_option_value(command->argv, vmm->name_option, "guest", true)
+                                : NULL;
+    g_autofree char *nameless =
+        g_strdup_printf("%s-%d", vmm ? vmm->platform : command->comm, command->pid);
+    g_autofree char *uuid = uuid_in(command->argv);
+    g_autofree char *id = proxmox_id(command);
+    g_auto(GStrv) pod_name = g_strsplit(name ? name : "", "_", 2);
+    KpVmRecord record = KP_VM_RECORD__INIT;
+
+    record.name = name && *name ? name : nameless;
+    record.uuid = uuid;
+    record.pid = command->pid;
+    record.state = "running";
+    record.platform = vmm ? (char *)vmm->platform : "other";
+    record.encrypted = hides_registers(command->argv);
+    if (id) {
+        record.platform = "proxmox";
+        record.platform_id = id;
+    } else if (command->in_pod && g_strv_length(pod_name) == 2) {
+        /* KubeVirt names a domain NAMESPACE_NAME, and neither may hold an underscore. */
+        record.platform = "kubevirt";
+        record.project = pod_name[0];
+        record.display_name = record.platform_id = pod_name[1];
+    }
+    return kp_description_new(&record, NULL);
+}

@@ -1,0 +1,40 @@
+/* kvm/vms/process.h: what /proc tells of a process that may be a VMM. */
+#pragma once
+
+#include "kvm/procfs.h"
+#include "kvm/vms/description.h"
+
+typedef struct {
+    pid_t tgid;
+    pid_t inner_pid; /* In its own pid namespace. */
+    uid_t uid;       /* The real one. */
+} KpTaskIds;
+
+/* Each fails if the task is gone or hidden. */
+bool kp_task_ids(pid_t tid, KpTaskIds *ids);
+bool kp_task_stat(pid_t pid, pid_t tid, KpTaskStat *stat);
+/* Sums over all threads. Also fails for a process that has ended and is not yet reaped. */
+bool kp_process_stat(pid_t pid, KpTaskStat *stat);
+
+/* The first `limit` entries that are numbers, as pid_t. NULL with errno if it cannot be read. */
+GArray *kp_numbered_entries(size_t limit, const char *path_format, ...) G_GNUC_PRINTF(2, 3);
+
+typedef struct {
+    int fd;
+    uint32_t vcpu_id; /* KVM's own, which on x86 is the APIC id. */
+} KpVcpuFile;
+
+/* The first `limit` open "anon_inode:KIND:ID", by id. NULL with errno without the permission. */
+GArray *kp_process_vcpu_files(pid_t pid, const char *kind, size_t limit);
+/* Goes by what the kernel says, which no process can fake. */
+bool kp_process_runs_kvm(pid_t pid, const KpTaskStat *stat);
+/* Reads its command line. Never NULL. */
+KpDescription *kp_process_describe(pid_t pid, const char *comm, uid_t uid);
+
+typedef struct {
+    long number;
+    unsigned long arguments[2];
+} KpSystemCall;
+
+/* The call in which a thread sleeps. Fails if it is running, or without the right to trace it. */
+bool kp_task_system_call(pid_t pid, pid_t tid, KpSystemCall *call);

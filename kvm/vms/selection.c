@@ -1,0 +1,219 @@
+#include "kvm/vms/selection.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/roster.h"
+#include "base/text.h"
+
+#define MAX_MATCHES_SHOWN 8
+
+struct KpSelection {
+    GHashTable *keys; /* Empty for all VMs. */
+    bool domains_only;
+};
+
+static char *process_key(const KpVmm *vmm)
+{
+    return g_strdup_printf("process %d %" PRIu64, vmm->ids.tgid, vmm->start_ticks);
+}
+
+/* Holds the author, so that another user cannot slip a VM in under the same name. */
+static char *lasting_key(const KpVmm *vmm)
+{
+    const KpVmRecord *record = vmm->description->record;
+
+    return g_strdup_printf("vm %u %s", kp_vmm_author(vmm),
+                           *record->uuid          ? record->uuid
+                           : *record->platform_id ? record->platform_id
+                                                  : record->name);
+}
+
+bool kp_selection_holds(const KpSelection *selection, const KpVmm *vmm)
+{
+    if (g_hash_table_size(selection->keys) == 0)
+        return !selection->domains_only || kp_vmm_is_domain(vmm);
+
+    g_autofree char *process = process_key(vmm);
+    g_autofree char *lasting = lasting_key(vmm);
+    return g_hash_table_contains(selection->keys, process) ||
+           g_hash_table_contains(selection->keys, lasting);
+}
+
+/* What root or libvirt named beats what a user did, and a tenant's name beats no domain's own. */
+static int match_rank(const KpVmm *vmm, const char *word)
+{
+    KpVmRecord own = *vmm->description->record;
+    g_autofree char *marked = g_strdup_printf("%s[%d]", own.name, vmm->ids.tgid);
+
+    if (!kp_vm_record_matches(&own, word) && !g_str_equal(word, marked))
+        return 0;
+    own.display_name = "";
+    return 1 + kp_vm_record_matches(&own, word) + 2 * (kp_vmm_author(vmm) == 0);
+}
+
+static GPtrArray *best_matches(const KpCensus *census, const char *word)
+{
+    GPtrArray *matches = g_ptr_array_new();
+    int best = 1;
+
+    for (size_t i = 0; i < census->vmms->len; i++) {
+        int rank = match_rank(census->vmms->pdata[i], word);
+
+        if (rank > best)
+            g_ptr_array_set_size(matches, 0);
+        best = MAX(best, rank);
+        if (rank == best)
+            g_ptr_array_add(matches, census->vmms->pdata[i]);
+    }
+    return matches;
+}
+
+static bool fail_for_ambiguity(const char *shown, const GPtrArray *matches, GError **error)
+{
+    g_autoptr(GString) list = g_string_new(NULL);
+
+    for (size_t i = 0; i < MIN(matches->len, MAX_MATCHES_SHOWN); i++) {
+        const KpVmm *vmm = matches->pdata[i];
+        const KpVmRecord *record = vmm->description->record;
+        const char *id = *record->platform_id ? record->platform_id : record->uuid;
+
+        g_string_append_printf(list, "%s%s (%s%s%s%spid %d)", i ? ", " : "", record->name, id,
+                               *id ? ", " : "", record->project, *record->project ? ", " : "",
+                               vmm->ids.tgid);
+    }
+    g_autofree char *names = kp_printable(list->str);
+    return kp_fail(error, KP_ERROR_USAGE,
+                   "'%s' matches %u VMs: %s%s\nGive the UUID or id of one, or its --pid.", shown,
+                   matches->len, names, matches->len > MAX_MATCHES_SHOWN ? ", ..." : "");
+}
+
+/* All of libvirt's domains. Fails only on a host that seems to use libvirt. */
+static GPtrArray *ask_libvirt(const KpCensus *census, bool was_named, GError **error)
+{
+    g_autofree char *parent = g_path_get_dirname(census->driver.status_directory);
+
+    if (!census->driver.has_daemon || (!was_named && access(parent, F_OK) != 0))
+        return g_ptr_array_new();
+
+    g_autoptr(KpLibvirt) libvirt = kp_libvirt_start(&census->driver, false);
+    if (!kp_libvirt_wait(libvirt, error))
+        return NULL;
+    GPtrArray *domains = kp_libvirt_take(libvirt);
+    return domains ? domains : g_ptr_array_new();
+}
+
+static bool fail_for_hidden(const KpVmRecord *domain, GError **error)
+{
+    g_autofree char *name = kp_printable(domain->name);
+
+    return kp_fail(error, KP_ERROR_PERMISSION,
+                   "libvirt runs '%s', but its process cannot be seen from here\n"
+                   "Run as root, in the host's pid namespace.",
+                   name);
+}
+
+static bool fail_for_unknown(const KpCensus *census, const char *word, bool uri_was_named,
+                             GError **error)
+{
+    g_autofree char *shown = kp_printable(word);
+    g_autoptr(GPtrArray) domains = ask_libvirt(census, uri_was_named, error);
+
+    if (!domains) {
+        g_prefix_error(error, "no running VM is called '%s', and ", shown);
+        return false;
+    }
+    for (size_t i = 0; i < domains->len; i++) {
+        const KpVmRecord *domain = ((const KpDescription *)domains->pdata[i])->record;
+
+        if (!kp_vm_record_matches(domain, word))
+            continue;
+        if (domain->domain_id)
+            return fail_for_hidden(domain, error);
+        g_autofree char *name = kp_printable(domain->name);
+        g_autofree char *quoted = g_shell_quote(name);
+        return kp_fail(error, KP_ERROR_NOT_FOUND, "'%s' is shut off\nStart it: virsh start %s",
+                       shown, quoted);
+    }
+    return kp_fail(error, KP_ERROR_NOT_FOUND,
+                   "no running VM is called '%s'\nkvmprof list shows those that are.", shown);
+}
+
+static bool fail_for_none(const KpCensus *census, bool uri_was_named, GError **error)
+{
+    g_autoptr(GPtrArray) domains = ask_libvirt(census, uri_was_named, error);
+
+    if (!domains) {
+        g_prefix_error(error, "no VM was found here, and ");
+        return false;
+    }
+    for (size_t i = 0; i < domains->len; i++)
+        if (((const KpDescription *)domains->pdata[i])->record->domain_id)
+            return fail_for_hidden(((const KpDescription *)domains->pdata[i])->record, error);
+    return kp_fail(error, KP_ERROR_NOT_FOUND,
+                   "no VM is running here\nRun kvmprof on the KVM host%s, while a VM runs.",
+                   geteuid() == 0 ? "" : " as root");
+}
+
+static bool add_word(KpSelection *selection, const KpCensus *census, const char *word,
+                     GError **error)
+{
+    g_autoptr(GPtrArray) matches = best_matches(census, word);
+    g_autofree char *shown = kp_printable(word);
+
+    if (matches->len == 0)
+        return fail_for_unknown(census, word, selection->domains_only, error);
+    if (matches->len > 1)
+        return fail_for_ambiguity(shown, matches, error);
+
+    g_autofree char *key = lasting_key(matches->pdata[0]);
+    size_t n_alike = 0;
+    for (size_t i = 0; i < census->vmms->len; i++) {
+        g_autofree char *other = lasting_key(census->vmms->pdata[i]);
+
+        n_alike += g_str_equal(key, other);
+    }
+    /* Clones can share a UUID. */
+    if (n_alike == 1)
+        g_hash_table_add(selection->keys, g_steal_pointer(&key));
+    g_hash_table_add(selection->keys, process_key(matches->pdata[0]));
+    return true;
+}
+
+static bool holds_any(const KpSelection *selection, const KpCensus *census)
+{
+    for (size_t i = 0; i < census->vmms->len; i++)
+        if (kp_selection_holds(selection, census->vmms->pdata[i]))
+            return true;
+    return false;
+}
+
+KpSelection *kp_selection_new(const KpTarget *target, KpCensus *census, GError **error)
+{
+    g_autoptr(KpSelection) selection = g_new0(KpSelection, 1);
+
+    selection->keys = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    selection->domains_only = target->connect_uri != NULL;
+    for (char **word = target->domains; word && *word; word++)
+        if (!add_word(selection, census, *word, error))
+            return NULL;
+    for (size_t i = 0; i < target->n_pids; i++) {
+        const KpVmm *vmm = kp_census_require(census, target->pids[i], error);
+
+        if (!vmm)
+            return NULL;
+        g_hash_table_add(selection->keys, process_key(vmm));
+    }
+    if (!target->may_be_empty && !holds_any(selection, census)) {
+        fail_for_none(census, selection->domains_only, error);
+        return NULL;
+    }
+    return g_steal_pointer(&selection);
+}
+
+void kp_selection_free(KpSelection *selection)
+{
+    g_hash_table_unref(selection->keys);
+    g_free(selection);
+}

@@ -1,0 +1,119 @@
+#include "kvm/vms/status-files.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+
+#include "base/units.h"
+
+/* File times move in ticks, so a second change can hide behind the first for this long. */
+#define SETTLE_NS (100 * KP_NS_PER_MS)
+
+struct KpStatusFiles {
+    char *directory;
+    uint64_t version;
+    uint64_t changed_ns;
+    bool settled;
+    bool denied;
+    GHashTable *versions; /* File name to uint64_t. */
+};
+
+KpStatusFiles *kp_status_files_new(const char *directory)
+{
+    KpStatusFiles *files = g_new0(KpStatusFiles, 1);
+
+    files->directory = g_strdup(directory);
+    files->versions = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    return files;
+}
+
+static uint64_t version_of(const struct stat *file)
+{
+    return file->st_ctim.tv_sec * KP_NS_PER_S + file->st_ctim.tv_nsec + (file->st_ino << 20) +
+           file->st_size;
+}
+
+/* libvirt replaces a file by renaming, so the directory's own time shows every change. */
+static bool may_have_changed(KpStatusFiles *files)
+{
+    struct stat directory = {0};
+
+    if (stat(files->directory, &directory) != 0 && errno == EACCES)
+        files->denied = true;
+    if (version_of(&directory) != files->version) {
+        files->version = version_of(&directory);
+        files->changed_ns = kp_now_ns();
+        files->settled = false;
+    }
+    if (files->settled)
+        return false;
+    files->settled = kp_now_ns() - files->changed_ns > SETTLE_NS;
+    return true;
+}
+
+/* A failure such as too many open files is tried again. */
+static void note_failure(KpStatusFiles *files, const GError *error)
+{
+    if (error->code == G_FILE_ERROR_ACCES)
+        files->denied = true;
+    else if (error->code != G_FILE_ERROR_NOENT)
+        files->settled = false;
+}
+
+static void read_file(KpStatusFiles *files, const char *name, GHashTable *versions,
+                      GPtrArray *changed)
+{
+    g_autofree char *path = g_build_filename(files->directory, name, NULL);
+    g_autofree char *text = NULL;
+    g_autoptr(GError) error = NULL;
+    const uint64_t *known = g_hash_table_lookup(files->versions, name);
+    size_t size_bytes = 0;
+    struct stat file;
+
+    if (stat(path, &file) != 0 || !S_ISREG(file.st_mode) || file.st_size > KP_MAX_XML_BYTES)
+        return;
+    if (!known || *known != version_of(&file)) {
+        if (!g_file_get_contents(path, &text, &size_bytes, &error)) {
+            note_failure(files, error);
+            return;
+        }
+        KpDescription *description = kp_description_from_xml(text, size_bytes);
+        if (description)
+            g_ptr_array_add(changed, description);
+    }
+    uint64_t *version = g_new(uint64_t, 1);
+    *version = version_of(&file);
+    g_hash_table_insert(versions, g_strdup(name), version);
+}
+
+GPtrArray *kp_status_files_read(KpStatusFiles *files)
+{
+    GPtrArray *changed = g_ptr_array_new_with_free_func((GDestroyNotify)kp_description_unref);
+    if (!may_have_changed(files))
+        return changed;
+
+    g_autoptr(GError) error = NULL;
+    g_autoptr(GDir) directory = g_dir_open(files->directory, 0, &error);
+    if (!directory) {
+        note_failure(files, error);
+        return changed;
+    }
+    GHashTable *versions = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    for (const char *name; (name = g_dir_read_name(directory));)
+        if (g_str_has_suffix(name, ".xml"))
+            read_file(files, name, versions, changed);
+    g_hash_table_unref(files->versions);
+    files->versions = versions;
+    return changed;
+}
+
+bool kp_status_files_denied(const KpStatusFiles *files)
+{
+    return files->denied;
+}
+
+void kp_status_files_free(KpStatusFiles *files)
+{
+    g_free(files->directory);
+    g_hash_table_unref(files->versions);
+    g_free(files);
+}

@@ -1,0 +1,320 @@
+#include "kvm/vms/vmm.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "base/units.h"
+#include "kvm/vms/thread-roles.h"
+
+#define MAX_THREADS (2 * KP_MAX_VCPUS)
+#define MAX_RETIRED 1024
+/* A thread names itself after it starts. */
+#define NAMING_NS (200 * KP_NS_PER_MS)
+/* By then every reader of the list has seen the thread end. */
+#define RETIREMENT_NS (10 * KP_NS_PER_S)
+
+typedef struct {
+    KpThread thread;
+    char comm[32];
+    uint64_t since_ns; /* When it was first seen, or ended. */
+    bool named;
+} Thread;
+
+uint32_t kp_indexes_take(KpIndexes *indexes)
+{
+    uint32_t index = 0;
+
+    do
+        index = indexes->next++ % KP_MAX_INDEX;
+    while (!g_hash_table_add(indexes->used, GUINT_TO_POINTER(index)));
+    return index;
+}
+
+KpVmm *kp_vmm_new(const KpTaskIds *ids, const KpTaskStat *stat, KpDescription *description)
+{
+    KpVmm *vmm = g_new0(KpVmm, 1);
+
+    vmm->vm.threads = g_ptr_array_new();
+    vmm->ids = *ids;
+    vmm->start_ticks = stat->start_ticks;
+    vmm->description = description;
+    vmm->helpers = g_array_new(FALSE, FALSE, sizeof(KpHelper));
+    vmm->retired = g_ptr_array_new();
+    vmm->stale = true;
+    return vmm;
+}
+
+bool kp_vmm_is_domain(const KpVmm *vmm)
+{
+    return vmm->description->xml != NULL;
+}
+
+uid_t kp_vmm_author(const KpVmm *vmm)
+{
+    return kp_vmm_is_domain(vmm) ? 0 : vmm->ids.uid;
+}
+
+static bool stat_tasks(pid_t pid, struct stat *directory)
+{
+    char path[32];
+
+    g_snprintf(path, sizeof(path), "/proc/%d/task", pid);
+    return stat(path, directory) == 0;
+}
+
+static void drop_ended_helpers(KpVmm *vmm)
+{
+    struct stat directory;
+
+    for (size_t i = vmm->helpers->len; i-- > 0;) {
+        if (!stat_tasks(g_array_index(vmm->helpers, KpHelper, i).tid, &directory)) {
+            g_array_remove_index(vmm->helpers, i);
+            vmm->stale = true;
+        }
+    }
+}
+
+/* The directory has a link for each thread, and another inode for another process. */
+bool kp_vmm_check(KpVmm *vmm)
+{
+    struct stat directory;
+    KpTaskStat stat;
+
+    if (!stat_tasks(vmm->ids.tgid, &directory))
+        return false;
+    drop_ended_helpers(vmm);
+    /* A process of one thread looks the same when it has ended and is not yet reaped. */
+    bool same = directory.st_ino == vmm->task_inode && directory.st_nlink == vmm->task_links;
+    if (same && directory.st_nlink > 3)
+        return true;
+
+    errno = 0;
+    if (!kp_process_stat(vmm->ids.tgid, &stat))
+        return errno == EMFILE || errno == ENFILE;
+    vmm->task_inode = directory.st_ino;
+    vmm->task_links = directory.st_nlink;
+    vmm->stale |= !same;
+    return stat.start_ticks == vmm->start_ticks;
+}
+
+/* A VMM that pauses parks every vCPU on a futex, whereas an idle one sleeps inside KVM. */
+static uint64_t run_time_if_parked(const KpVmm *vmm)
+{
+    uint64_t sum_ns = 0;
+
+    for (size_t i = 0; i < vmm->vm.threads->len; i++) {
+        const KpThreadRecord *thread = &((const KpThread *)vmm->vm.threads->pdata[i])->record;
+        KpSystemCall call;
+        int64_t run_ns = 0;
+
+        if (thread->role != KP_ROLE__VCPU)
+            break;
+        if (!kp_task_system_call(vmm->ids.tgid, thread->tid, &call) || call.number != SYS_futex ||
+            !kp_read_number(&run_ns, "/proc/%d/task/%d/schedstat", vmm->ids.tgid, thread->tid))
+            return 0;
+        sum_ns += run_ns;
+    }
+    return sum_ns;
+}
+
+bool kp_vmm_check_pause(KpVmm *vmm)
+{
+    const char *before = vmm->pause_reason;
+    uint64_t parked_ns = vmm->runs_kvm && !kp_vmm_is_domain(vmm) ? run_time_if_parked(vmm) : 0;
+    KpTaskStat stat;
+
+    if (kp_task_stat(vmm->ids.tgid, vmm->ids.tgid, &stat) && stat.state == 'T')
+        vmm->pause_reason = "stopped by a signal";
+    else if (parked_ns && parked_ns == vmm->parked_ns)
+        vmm->pause_reason = "stopped by its VMM";
+    else
+        vmm->pause_reason = NULL;
+    vmm->parked_ns = parked_ns;
+    vmm->stale |= vmm->vcpus_missing;
+    return vmm->pause_reason != before;
+}
+
+static Thread *thread_in(GHashTable *threads, pid_t tid)
+{
+    return g_hash_table_lookup(threads, GINT_TO_POINTER(tid));
+}
+
+static bool read_comm(KpThreadRole *role)
+{
+    if (!kp_read_path(role->comm, sizeof(role->comm), "/proc/%d/task/%d/comm", role->tgid,
+                      role->tid))
+        return false;
+    if (g_str_has_suffix(role->comm, "\n"))
+        role->comm[strlen(role->comm) - 1] = '\0';
+    return true;
+}
+
+static void find_unnamed_vcpus(KpVmm *vmm, GArray *roles, GHashTable *known)
+{
+    for (size_t i = 0; i < roles->len; i++) {
+        KpThreadRole *role = &g_array_index(roles, KpThreadRole, i);
+        const Thread *thread = thread_in(known, role->tid);
+
+        if (thread) {
+            role->role = thread->thread.record.role;
+            role->vcpu = thread->thread.record.vcpu;
+        }
+    }
+    vmm->vcpus_missing =
+        !kp_roles_from_behaviour(vmm->ids.tgid, (KpThreadRole *)roles->data, roles->len);
+}
+
+/* NULL if they cannot be read just now. */
+static GArray *read_roles(KpVmm *vmm, GHashTable *known)
+{
+    g_autoptr(GArray) tids = kp_numbered_entries(MAX_THREADS, "/proc/%d/task", vmm->ids.tgid);
+    if (!tids)
+        return NULL;
+
+    GArray *roles = g_array_new(FALSE, FALSE, sizeof(KpThreadRole));
+    for (size_t i = 0; i < tids->len; i++) {
+        KpThreadRole role = {.tid = g_array_index(tids, pid_t, i), .tgid = vmm->ids.tgid};
+        const Thread *thread = thread_in(known, role.tid);
+
+        if (thread && thread->named)
+            g_strlcpy(role.comm, thread->comm, sizeof(role.comm));
+        else if (!read_comm(&role))
+            continue;
+        g_array_append_val(roles, role);
+    }
+    vmm->vcpus_missing = false;
+    if (!kp_roles_from_names((KpThreadRole *)roles->data, roles->len, vmm->description->vcpus) &&
+        vmm->runs_kvm)
+        find_unnamed_vcpus(vmm, roles, known);
+
+    for (size_t i = 0; i < vmm->helpers->len; i++) {
+        const KpHelper *helper = &g_array_index(vmm->helpers, KpHelper, i);
+        KpThreadRole role = {.tid = helper->tid, .tgid = helper->tid};
+
+        g_strlcpy(role.comm, helper->comm, sizeof(role.comm));
+        role.role = g_str_has_prefix(role.comm, "vhost-") ? KP_ROLE__VHOST : KP_ROLE__EMULATOR;
+        g_array_append_val(roles, role);
+    }
+    return roles;
+}
+
+static bool is_like(const Thread *thread, const KpThreadRole *role)
+{
+    return thread->thread.record.role == role->role && thread->thread.record.vcpu == role->vcpu &&
+           g_str_equal(thread->comm, role->comm);
+}
+
+static void thread_free(Thread *thread, KpIndexes *indexes)
+{
+    g_hash_table_remove(indexes->used, GUINT_TO_POINTER(thread->thread.record.thread));
+    g_free(thread);
+}
+
+/* QEMU's workers come and go all day, and would use up the indexes and every table of them. */
+static Thread *revive(KpVmm *vmm, const KpThreadRole *role, uint64_t now_ns)
+{
+    for (size_t i = 0; i < vmm->retired->len; i++) {
+        const Thread *thread = vmm->retired->pdata[i];
+
+        if (now_ns - thread->since_ns > RETIREMENT_NS && is_like(thread, role))
+            return g_ptr_array_remove_index(vmm->retired, i);
+    }
+    return NULL;
+}
+
+static Thread *thread_new(KpVmm *vmm, const KpThreadRole *role, uint64_t now_ns)
+{
+    Thread *thread = revive(vmm, role, now_ns);
+
+    if (!thread) {
+        thread = g_new0(Thread, 1);
+        KpThreadRecord *record = &thread->thread.record;
+
+        kp_thread_record__init(record);
+        g_strlcpy(thread->comm, role->comm, sizeof(thread->comm));
+        record->thread = kp_indexes_take(vmm->indexes);
+        record->vm = vmm->vm.record.vm;
+        record->role = role->role;
+        record->vcpu = role->vcpu;
+        record->comm = thread->comm;
+    }
+    thread->thread.record.tid = role->tid;
+    thread->thread.tgid = role->tgid;
+    thread->since_ns = now_ns;
+    thread->named = vmm->is_old;
+    return thread;
+}
+
+static void retire_all(KpVmm *vmm, GHashTable *threads, uint64_t now_ns)
+{
+    GHashTableIter each;
+
+    g_hash_table_iter_init(&each, threads);
+    for (void *thread; g_hash_table_iter_next(&each, NULL, &thread);) {
+        ((Thread *)thread)->since_ns = now_ns;
+        g_ptr_array_add(vmm->retired, thread);
+        if (vmm->retired->len > MAX_RETIRED)
+            thread_free(g_ptr_array_remove_index(vmm->retired, 0), vmm->indexes);
+    }
+}
+
+static int vcpus_first(const void *a, const void *b)
+{
+    const KpThreadRole *first = a;
+    const KpThreadRole *second = b;
+
+    if (first->role == KP_ROLE__VCPU && second->role == KP_ROLE__VCPU)
+        return (int)first->vcpu - (int)second->vcpu;
+    return (second->role == KP_ROLE__VCPU) - (first->role == KP_ROLE__VCPU);
+}
+
+bool kp_vmm_scan_threads(KpVmm *vmm, KpIndexes *indexes, KpSink *sink)
+{
+    g_autoptr(GHashTable) known = g_hash_table_new(NULL, NULL);
+    GPtrArray *threads = vmm->vm.threads;
+    uint64_t now_ns = kp_now_ns();
+    bool changed = false;
+
+    for (size_t i = 0; i < threads->len; i++)
+        g_hash_table_insert(known, GINT_TO_POINTER(((KpThread *)threads->pdata[i])->record.tid),
+                            threads->pdata[i]);
+    g_autoptr(GArray) roles = read_roles(vmm, known);
+    if (!roles)
+        return false;
+
+    vmm->indexes = indexes;
+    vmm->stale = false;
+    g_array_sort(roles, vcpus_first);
+    g_ptr_array_set_size(threads, 0);
+    for (size_t i = 0; i < roles->len; i++) {
+        const KpThreadRole *role = &g_array_index(roles, KpThreadRole, i);
+        Thread *thread = thread_in(known, role->tid);
+
+        if (thread && is_like(thread, role)) {
+            g_hash_table_remove(known, GINT_TO_POINTER(role->tid));
+            thread->named = now_ns - thread->since_ns > NAMING_NS;
+        } else {
+            thread = thread_new(vmm, role, now_ns);
+            KP_SINK_SEND(sink, THREAD, thread, &thread->thread.record);
+            changed = true;
+        }
+        vmm->stale |= !thread->named;
+        g_ptr_array_add(threads, thread);
+    }
+    vmm->is_old = false;
+    retire_all(vmm, known, now_ns);
+    return changed || g_hash_table_size(known) > 0;
+}
+
+void kp_vmm_free(KpVmm *vmm)
+{
+    g_ptr_array_extend_and_steal(vmm->retired, vmm->vm.threads);
+    for (size_t i = 0; i < vmm->retired->len; i++)
+        thread_free(vmm->retired->pdata[i], vmm->indexes);
+    g_ptr_array_unref(vmm->retired);
+    g_array_unref(vmm->helpers);
+    kp_description_unref(vmm->description);
+    kp_message_free(vmm->published);
+    g_free(vmm);
+}

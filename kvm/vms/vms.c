@@ -1,0 +1,252 @@
+#include "kvm/vms/vms.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "kvm/vms/selection.h"
+
+/* A look costs as much as all the rest of a refresh, so a full host takes turns. */
+#define PAUSE_CHECKS_PER_REFRESH 32
+#define SECOND_LOOK_US 20000
+
+struct KpVms {
+    KpCensus *census;
+    KpSelection *selection;
+    bool with_neighbours;
+    KpSink *sink;
+    GPtrArray *followed; /* KpVmm, which start with their KpVm. */
+    uint64_t generation;
+    size_t next_pause_check;
+    KpIndexes vm_indexes;
+    KpIndexes thread_indexes;
+    char *problem;
+};
+
+static bool records_equal(const KpVmRecord *a, const KpVmRecord *b)
+{
+    size_t size_bytes = kp_vm_record__get_packed_size(a);
+    if (size_bytes != kp_vm_record__get_packed_size(b))
+        return false;
+
+    g_autofree uint8_t *packed = g_malloc(2 * size_bytes);
+    kp_vm_record__pack(a, packed);
+    kp_vm_record__pack(b, packed + size_bytes);
+    return memcmp(packed, packed + size_bytes, size_bytes) == 0;
+}
+
+/* Gives each name and UUID to the VM with the best right to it: libvirt's, root's, the oldest. */
+static GHashTable *claims_new(const GPtrArray *vmms)
+{
+    GHashTable *claims = g_hash_table_new(g_str_hash, g_str_equal);
+
+    for (int right = 0; right <= 2; right++) {
+        for (size_t i = vmms->len; i-- > 0;) {
+            KpVmm *vmm = vmms->pdata[i];
+
+            if (kp_vmm_is_domain(vmm) + (kp_vmm_author(vmm) == 0) != right)
+                continue;
+            g_hash_table_insert(claims, vmm->description->record->name, vmm);
+            g_hash_table_insert(claims, vmm->description->record->uuid, vmm);
+            g_hash_table_insert(claims, vmm->description->record->display_name, vmm);
+        }
+    }
+    return claims;
+}
+
+static void publish(KpVms *vms, KpVmm *vmm, GHashTable *claims)
+{
+    KpVmRecord record = *vmm->description->record;
+    const KpVmm *name_holder = g_hash_table_lookup(claims, record.name);
+    g_autofree char *marked = NULL;
+
+    record.selected = kp_selection_holds(vms->selection, vmm);
+    if (!vmm->published && !record.selected && !vms->with_neighbours)
+        return;
+    record.vm = vmm->published ? vmm->published->vm : kp_indexes_take(&vms->vm_indexes);
+    record.pid = vmm->ids.tgid;
+    /* Any user can start a VM under the name and UUID of another. */
+    if (kp_vmm_author(vmm) != 0 && kp_vmm_author(name_holder) != kp_vmm_author(vmm))
+        record.name = marked = g_strdup_printf("%s[%d]", record.name, record.pid);
+    if (!kp_vmm_is_domain(vmm) && g_hash_table_lookup(claims, record.uuid) != vmm)
+        record.uuid = "";
+    if (vmm->pause_reason && g_str_equal(record.state, "running")) {
+        record.state = "paused";
+        record.state_reason = (char *)vmm->pause_reason;
+    }
+    vmm->vm.uses_kvm = vmm->runs_kvm;
+    vmm->vm.domain_xml = vmm->description->xml;
+    if (vmm->published && records_equal(vmm->published, &record))
+        return;
+
+    if (!vmm->published)
+        g_ptr_array_add(vms->followed, vmm);
+    vms->generation += !vmm->published || vmm->published->selected != record.selected;
+    kp_message_free(vmm->published);
+    vmm->published = kp_message_copy(&record);
+    vmm->vm.record = *vmm->published;
+    KP_SINK_SEND(vms->sink, VM, vm, &vmm->vm.record);
+}
+
+static void publish_all(KpVms *vms)
+{
+    g_autoptr(GHashTable) claims = claims_new(vms->census->vmms);
+
+    for (size_t i = 0; i < vms->census->vmms->len; i++)
+        publish(vms, vms->census->vmms->pdata[i], claims);
+    vms->census->changed = false;
+}
+
+static void scan_threads(KpVms *vms)
+{
+    for (size_t i = 0; i < vms->followed->len; i++) {
+        KpVmm *vmm = vms->followed->pdata[i];
+
+        if (vmm->stale)
+            vms->generation += kp_vmm_scan_threads(vmm, &vms->thread_indexes, vms->sink);
+    }
+}
+
+/* True if one seems parked, which only a second look can confirm. */
+static bool check_pauses(KpVms *vms, size_t limit)
+{
+    bool in_doubt = false;
+
+    for (size_t i = 0; i < MIN(limit, vms->followed->len); i++) {
+        KpVmm *vmm = vms->followed->pdata[vms->next_pause_check++ % vms->followed->len];
+
+        vms->census->changed |= kp_vmm_check_pause(vmm);
+        in_doubt |= vmm->parked_ns && !vmm->pause_reason;
+    }
+    return in_doubt;
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return strverscmp((*(KpVmm *const *)a)->description->record->name,
+                      (*(KpVmm *const *)b)->description->record->name);
+}
+
+static char *find_problem(const KpCensus *census)
+{
+    g_autoptr(GError) error = NULL;
+
+    if (!census->libvirt || kp_libvirt_wait(census->libvirt, &error))
+        return NULL;
+    return g_strdup_printf("states and OpenStack names are missing, since %s Or run as root, or "
+                           "with CAP_DAC_READ_SEARCH.",
+                           error->message);
+}
+
+KpVms *kp_vms_open(const KpTarget *target, GError **error)
+{
+    KpDriver driver = {0};
+    if (!kp_driver_resolve(&driver, target->connect_uri, error))
+        return NULL;
+
+    g_autoptr(KpVms) vms = g_new0(KpVms, 1);
+    vms->with_neighbours = target->with_neighbours;
+    vms->followed = g_ptr_array_new();
+    vms->generation = 1;
+    vms->vm_indexes.used = g_hash_table_new(NULL, NULL);
+    vms->thread_indexes.used = g_hash_table_new(NULL, NULL);
+    vms->census = kp_census_new(&driver);
+    vms->problem = find_problem(vms->census);
+    vms->selection = kp_selection_new(target, vms->census, error);
+    if (!vms->selection)
+        return NULL;
+
+    g_ptr_array_sort(vms->census->vmms, by_name);
+    publish_all(vms);
+    for (size_t i = 0; i < vms->followed->len; i++)
+        ((KpVmm *)vms->followed->pdata[i])->is_old = true;
+    scan_threads(vms);
+    if (check_pauses(vms, SIZE_MAX)) {
+        g_usleep(SECOND_LOOK_US);
+        check_pauses(vms, SIZE_MAX);
+    }
+    if (vms->census->changed)
+        publish_all(vms);
+    return g_steal_pointer(&vms);
+}
+
+void kp_vms_set_sink(KpVms *vms, KpSink *sink)
+{
+    vms->sink = sink;
+    for (size_t i = 0; i < vms->followed->len; i++) {
+        KpVm *vm = vms->followed->pdata[i];
+
+        KP_SINK_SEND(sink, VM, vm, &vm->record);
+        for (size_t j = 0; j < vm->threads->len; j++)
+            KP_SINK_SEND(sink, THREAD, thread, &((KpThread *)vm->threads->pdata[j])->record);
+    }
+}
+
+static void forget(KpVms *vms, KpVm *vm)
+{
+    if (!g_ptr_array_remove(vms->followed, vm))
+        return;
+    vm->record.state = "gone";
+    vm->record.state_reason = "";
+    KP_SINK_SEND(vms->sink, VM, vm, &vm->record);
+    g_hash_table_remove(vms->vm_indexes.used, GUINT_TO_POINTER(vm->record.vm));
+    vms->generation++;
+}
+
+void kp_vms_refresh(KpVms *vms)
+{
+    g_autoptr(GPtrArray) ended = kp_census_update(vms->census);
+
+    for (size_t i = 0; i < ended->len; i++)
+        forget(vms, ended->pdata[i]);
+    check_pauses(vms, PAUSE_CHECKS_PER_REFRESH);
+    if (vms->census->changed)
+        publish_all(vms);
+    scan_threads(vms);
+}
+
+const GPtrArray *kp_vms_list(const KpVms *vms)
+{
+    return vms->followed;
+}
+
+uint64_t kp_vms_generation(const KpVms *vms)
+{
+    return vms->generation;
+}
+
+const char *kp_vms_problem(const KpVms *vms)
+{
+    return vms->problem;
+}
+
+bool kp_vms_require_kvm(const KpVms *vms, GError **error)
+{
+    const KpVm *emulated = NULL;
+
+    for (size_t i = 0; i < vms->followed->len; i++) {
+        const KpVm *vm = vms->followed->pdata[i];
+
+        if (vm->record.selected && vm->uses_kvm)
+            return true;
+        if (vm->record.selected && !emulated)
+            emulated = vm;
+    }
+    if (!emulated)
+        return kp_fail(error, KP_ERROR_NOT_FOUND,
+                       "no VM is running here\nRun kvmprof on the KVM host, while a VM runs.");
+
+    g_autofree char *name = kp_printable(emulated->record.name);
+    return kp_fail(error, KP_ERROR_UNSUPPORTED,
+                   "'%s' runs without KVM, so it has no guest mode to measure\nStart it with %s.",
+                   name, emulated->domain_xml ? "<domain type='kvm'>" : "-accel kvm");
+}
+
+void kp_vms_free(KpVms *vms)
+{
+    g_clear_pointer(&vms->selection, kp_selection_free);
+    kp_census_free(vms->census);
+    g_ptr_array_unref(vms->followed);
+    g_hash_table_unref(vms->vm_indexes.used);
+    g_hash_table_unref(vms->thread_indexes.used);
+    g_free(vms->problem);
+    g_free(vms);
+}

@@ -1,0 +1,52 @@
+/* kvm/vms/vms.h: the host's VMs and their threads, followed as they come and go. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/record.h"
+
+/* Which VMs the user asked for. With neither domains nor pids, all of them. */
+typedef struct {
+    char **domains; /* Names, UUIDs or ids; NULL-terminated, or NULL. */
+    const pid_t *pids;
+    size_t n_pids;
+    const char *connect_uri; /* NULL for the default. If given, "all" is that driver's VMs. */
+    bool with_neighbours;    /* Also follow the other VMs, with `selected` false. */
+    bool may_be_empty;       /* Having no VM is not an error. */
+} KpTarget;
+
+typedef struct {
+    KpThreadRecord record;
+    pid_t tgid; /* Differs from the VMM's pid for a kernel thread that serves the VM. */
+} KpThread;
+
+typedef struct {
+    KpVmRecord record;
+    GPtrArray *threads; /* KpThread: vCPUs by number, then the others. */
+    bool uses_kvm;      /* False under an emulator: it has threads, and no guest mode. */
+    /* Where libvirt describes the VM, its whole <domain> element; else NULL. */
+    char *domain_xml;
+} KpVm;
+
+typedef struct KpVms KpVms;
+
+/* Fails, with the cause and the fix, if something that was asked for is not running here. */
+KpVms *kp_vms_open(const KpTarget *target, GError **error);
+/* Sends a record for each VM and thread now, and for each change from then on. */
+void kp_vms_set_sink(KpVms *vms, KpSink *sink);
+/* Notices what started, stopped or changed. Cheap, and never waits for libvirt or a VMM. */
+void kp_vms_refresh(KpVms *vms);
+/* The KpVm that are alive, in index order. They and their threads last until the next refresh. */
+const GPtrArray *kp_vms_list(const KpVms *vms);
+/*
+ * Changes whenever a refresh adds or removes a VM or a thread. Never 0. A thread whose role or name
+ * turns out to be another is replaced. The index of one that ended over 10 s ago can come back for
+ * a like thread of the same VM, with a new record and another tid.
+ */
+uint64_t kp_vms_generation(const KpVms *vms);
+/* What was missing at the start for want of a permission: a cause and a fix. Or NULL. */
+const char *kp_vms_problem(const KpVms *vms);
+/* Fails, with the cause and the fix, unless a selected VM runs under KVM. */
+bool kp_vms_require_kvm(const KpVms *vms, GError **error);
+void kp_vms_free(KpVms *vms);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpVms, kp_vms_free)

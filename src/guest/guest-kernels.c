@@ -1,0 +1,408 @@
+/*
+ * Between searches the parent parses nothing. It only compares a few words of each guest, which
+ * the worker pointed out, with what they held before.
+ */
+#include "src/guest/guest-kernels.h"
+
+#include "base/error.h"
+#include "base/units.h"
+#include "kvm/vms/process.h"
+#include "src/guest/kernel-answer.h"
+#include "src/guest/worker.h"
+
+#define MAX_WORKERS 4
+#define WORKER_CPU_S 20
+#define WORKER_WALL_NS (60 * KP_NS_PER_S)
+#define WAIT_SLICE_NS (2 * KP_NS_PER_MS)
+
+/* A guest that keeps needing searches gets them ever more rarely. */
+#define MIN_PAUSE_NS (500 * KP_NS_PER_MS)
+#define MAX_PAUSE_NS (60 * KP_NS_PER_S)
+/* How long a guest whose kernel stopped is expected to bring up the next one. */
+#define REBOOT_NS (15 * KP_NS_PER_S)
+/* A kernel whose clock stands while its guest runs for this many 1/100 s is not what runs. */
+#define STALL_TICKS 20
+#define MAX_CLOCK_STEP (UINT64_C(1) << 28)
+
+typedef struct {
+    KpGuestKernels *owner;
+    KpGuestKernel shown;
+    KpGuestRam *ram;
+    KpKernelAnswer *answer;
+    GError *problem;
+
+    KpWorker *worker;
+    GBytes *message; /* The worker's, until the next refresh. */
+    GError *failure; /* Or why there is none. */
+    bool wants_search;
+    bool code_changed;
+    uint64_t search_ns; /* When the last one started. */
+    uint64_t pause_ns;
+
+    uint64_t reboot_until_ns; /* While it is ahead, `answer` is in doubt and is not shown. */
+    uint64_t guest_ticks;     /* The guest's CPU time when its clock last moved. */
+    bool clock_has_moved;
+} Guest;
+
+struct KpGuestKernels {
+    const KpVms *vms;
+    KpReadPurpose purposes;
+    GHashTable *guests; /* By index. */
+    GPtrArray *busy;    /* Those that have a worker. */
+    /* Only a refresh moves it on, so that a wait does not start the same searches again. */
+    uint64_t refresh_ns;
+};
+
+static Guest *guest_of(const KpGuestKernels *kernels, uint32_t vm)
+{
+    return g_hash_table_lookup(kernels->guests, GUINT_TO_POINTER(vm));
+}
+
+static void stop_worker(Guest *guest)
+{
+    g_clear_pointer(&guest->worker, kp_worker_free);
+    g_ptr_array_remove(guest->owner->busy, guest);
+}
+
+static void free_guest(void *data)
+{
+    Guest *guest = data;
+
+    stop_worker(guest);
+    kp_guest_ram_free(guest->ram);
+    kp_kernel_answer_free(guest->answer);
+    g_bytes_unref(guest->message);
+    g_clear_error(&guest->problem);
+    g_clear_error(&guest->failure);
+    g_free(guest);
+}
+
+static bool has_result(const Guest *guest)
+{
+    return guest->message || guest->failure;
+}
+
+static bool is_due(const Guest *guest)
+{
+    return guest->wants_search && !guest->worker && !has_result(guest) &&
+           guest->search_ns + guest->pause_ns <= guest->owner->refresh_ns;
+}
+
+static void on_worker(void *data);
+
+static void start_search(Guest *guest, const KpVm *vm)
+{
+    uint64_t now_ns = kp_now_ns();
+    bool was_quiet = now_ns - guest->search_ns > 4 * guest->pause_ns + REBOOT_NS;
+
+    guest->pause_ns = was_quiet || guest->reboot_until_ns
+                          ? MIN_PAUSE_NS
+                          : CLAMP(guest->pause_ns * 3 / 2, MIN_PAUSE_NS, MAX_PAUSE_NS);
+    guest->search_ns = now_ns;
+    guest->wants_search = guest->code_changed = false;
+    /* Anew each time, as memory may have been plugged in, or the operator may have said no. */
+    kp_guest_ram_free(guest->ram);
+    guest->ram = kp_guest_ram_open(vm, guest->owner->purposes, &guest->failure);
+    /* Where only stacks or tasks are forbidden, names still are not. */
+    if (!guest->ram && guest->owner->purposes != KP_READ_NAMES) {
+        g_clear_error(&guest->failure);
+        guest->ram = kp_guest_ram_open(vm, KP_READ_NAMES, &guest->failure);
+    }
+    if (guest->ram)
+        guest->worker = kp_worker_start(guest->ram, "names", WORKER_CPU_S, &guest->failure);
+    if (guest->worker) {
+        kp_worker_set_notify(guest->worker, on_worker, guest);
+        g_ptr_array_add(guest->owner->busy, guest);
+    }
+}
+
+static void start_searches(KpGuestKernels *kernels)
+{
+    const GPtrArray *vms = kp_vms_list(kernels->vms);
+
+    for (guint i = 0; i < vms->len && kernels->busy->len < MAX_WORKERS; i++) {
+        const KpVm *vm = vms->pdata[i];
+        Guest *guest = guest_of(kernels, vm->record.vm);
+
+        if (guest && is_due(guest))
+            start_search(guest, vm);
+    }
+}
+
+static void collect(Guest *guest)
+{
+    guest->message = kp_worker_receive(guest->worker, &guest->failure);
+    if (!has_result(guest) && kp_now_ns() - guest->search_ns > WORKER_WALL_NS)
+        kp_fail(&guest->failure, KP_ERROR_LIMIT,
+                "the search of the guest's memory took too long\nGive --guestkallsyms.");
+    if (has_result(guest))
+        stop_worker(guest);
+}
+
+static bool holds_too_much(const KpGuestKernels *kernels)
+{
+    GHashTableIter iterator;
+    size_t total_bytes = 0;
+
+    g_hash_table_iter_init(&iterator, kernels->guests);
+    for (Guest *guest; g_hash_table_iter_next(&iterator, NULL, (void **)&guest);)
+        total_bytes += guest->message ? g_bytes_get_size(guest->message) : 0;
+    return total_bytes > KP_MAX_MESSAGE_BYTES;
+}
+
+/* Between refreshes what callers hold must not change, so the answer only waits. */
+static void on_worker(void *data)
+{
+    Guest *guest = data;
+
+    collect(guest);
+    if (!holds_too_much(guest->owner))
+        start_searches(guest->owner);
+}
+
+static void next_boot(Guest *guest)
+{
+    guest->shown.boot++;
+    guest->shown.generation++;
+}
+
+static void doubt_kernel(Guest *guest)
+{
+    if (!guest->reboot_until_ns)
+        next_boot(guest);
+    guest->reboot_until_ns = kp_now_ns() + REBOOT_NS;
+    guest->pause_ns = 0;
+    guest->wants_search = true;
+    guest->clock_has_moved = false;
+}
+
+static void end_doubt(Guest *guest)
+{
+    guest->shown.generation += guest->reboot_until_ns != 0;
+    guest->reboot_until_ns = 0;
+}
+
+static void replace_answer(Guest *guest, KpKernelAnswer *new)
+{
+    g_autoptr(KpKernelAnswer) old = guest->answer;
+    bool is_same_kernel = old && new && old->text_start.gva == new->text_start.gva &&
+                          old->tables.address.gpa ==
+                              new->tables.address.gpa &&g_str_equal(old->release, new->release);
+
+    guest->answer = new;
+    guest->shown.generation += old || new;
+    if (is_same_kernel) {
+        if (!new->clock.address.gpa || new->clock.address.gpa == old->clock.address.gpa)
+            new->clock = old->clock;
+        return;
+    }
+    if (old && !guest->reboot_until_ns)
+        next_boot(guest);
+    guest->clock_has_moved = false;
+    if (new)
+        end_doubt(guest);
+}
+
+static void take_result(Guest *guest)
+{
+    g_autoptr(GPtrArray) known = g_ptr_array_new();
+    g_autoptr(GBytes) message = g_steal_pointer(&guest->message);
+    GHashTableIter iterator;
+
+    g_hash_table_iter_init(&iterator, guest->owner->guests);
+    for (Guest *other; g_hash_table_iter_next(&iterator, NULL, (void **)&other);)
+        if (other->answer)
+            g_ptr_array_add(known, other->answer);
+
+    g_clear_error(&guest->problem);
+    guest->problem = g_steal_pointer(&guest->failure);
+
+    KpKernelAnswer *answer =
+        message ? kp_kernel_answer_read(message, known, &guest->problem) : NULL;
+    /* A kernel that is seen to run keeps its names when, say, its tables have been swapped out. */
+    if (answer || !guest->clock_has_moved || !guest->ram)
+        replace_answer(guest, answer);
+    guest->wants_search |= guest->answer
+                               ? guest->reboot_until_ns || !guest->answer->code.watched
+                               : g_error_matches(guest->problem, KP_ERROR, KP_ERROR_NOT_FOUND);
+}
+
+/* A word that is swapped out has not changed. */
+static uint64_t look_at(Guest *guest, const KpWitness *witness)
+{
+    uint64_t value = 0;
+
+    return kp_guest_ram_read(guest->ram, witness->address, &value, sizeof(value)) ? value
+                                                                                  : witness->value;
+}
+
+static void check_clock(Guest *guest, const KpVm *vm)
+{
+    KpWitness *clock = &guest->answer->clock;
+    uint64_t step = clock->address.gpa ? look_at(guest, clock) - clock->value : 0;
+    KpTaskStat stat;
+
+    if (!kp_process_stat(vm->record.pid, &stat))
+        return;
+
+    uint64_t ticks = vm->uses_kvm ? stat.guest_ticks : stat.user_ticks;
+    bool stalled = !step && guest->guest_ticks && ticks >= guest->guest_ticks + STALL_TICKS;
+    if (step || stalled || !guest->guest_ticks)
+        guest->guest_ticks = ticks;
+    clock->value += step;
+
+    if (step > MAX_CLOCK_STEP || (stalled && guest->clock_has_moved)) {
+        doubt_kernel(guest);
+    } else if (step) {
+        guest->clock_has_moved = true;
+        end_doubt(guest);
+    } else if (stalled) {
+        guest->wants_search = true;
+    }
+}
+
+static void check_witnesses(Guest *guest, const KpVm *vm)
+{
+    const GArray *witnesses = guest->answer->code.witnesses;
+
+    if (look_at(guest, &guest->answer->tables) != guest->answer->tables.value) {
+        doubt_kernel(guest);
+        replace_answer(guest, NULL);
+        return;
+    }
+    check_clock(guest, vm);
+    for (guint i = 0; i < witnesses->len && !guest->worker; i++) {
+        const KpWitness *witness = &g_array_index(witnesses, KpWitness, i);
+
+        if (look_at(guest, witness) != witness->value)
+            guest->wants_search = guest->code_changed = true;
+    }
+}
+
+static void show(Guest *guest)
+{
+    const KpKernelAnswer *answer = guest->reboot_until_ns ? NULL : guest->answer;
+    KpGuestKernel *shown = &guest->shown;
+
+    *shown = (KpGuestKernel){shown->boot, shown->generation, .kaslr_offset = KP_UNKNOWN};
+    if (!answer) {
+        shown->searching = guest->reboot_until_ns || !guest->problem;
+        shown->problem = shown->searching ? NULL : guest->problem->message;
+        return;
+    }
+    shown->searching = guest->worker || guest->code_changed || has_result(guest);
+    shown->release = answer->release;
+    shown->build_id = answer->build_id;
+    shown->kaslr_offset = answer->kaslr_offset;
+    shown->symbols = answer->symbols;
+    shown->module_symbols = answer->code.symbols;
+    shown->modules = answer->code.modules;
+    shown->has_btf = answer->has_btf;
+}
+
+static void follow_vms(KpGuestKernels *kernels)
+{
+    const GPtrArray *vms = kp_vms_list(kernels->vms);
+    g_autoptr(GHashTable) before = kernels->guests;
+
+    kernels->guests = g_hash_table_new_full(NULL, NULL, NULL, free_guest);
+    for (guint i = 0; i < vms->len; i++) {
+        const KpVmRecord *record = &((const KpVm *)vms->pdata[i])->record;
+        void *key = GUINT_TO_POINTER(record->vm);
+        Guest *guest = NULL;
+
+        if (!record->selected)
+            continue;
+        if (!g_hash_table_steal_extended(before, key, NULL, (void **)&guest)) {
+            guest = g_new(Guest, 1);
+            *guest = (Guest){kernels, .wants_search = true};
+        }
+        g_hash_table_insert(kernels->guests, key, guest);
+    }
+}
+
+static void update(KpGuestKernels *kernels, bool with_checks)
+{
+    const GPtrArray *vms = kp_vms_list(kernels->vms);
+
+    for (guint i = 0; i < vms->len; i++) {
+        const KpVm *vm = vms->pdata[i];
+        Guest *guest = guest_of(kernels, vm->record.vm);
+
+        if (!guest)
+            continue;
+        if (guest->worker)
+            collect(guest);
+        if (has_result(guest))
+            take_result(guest);
+        if (guest->answer && with_checks)
+            check_witnesses(guest, vm);
+        if (kp_now_ns() > guest->reboot_until_ns)
+            end_doubt(guest);
+        show(guest);
+    }
+    start_searches(kernels);
+}
+
+KpGuestKernels *kp_guest_kernels_new(const KpVms *vms, KpReadPurpose purposes)
+{
+    KpGuestKernels *kernels = g_new(KpGuestKernels, 1);
+
+    *kernels = (KpGuestKernels){vms, purposes | KP_READ_NAMES, g_hash_table_new(NULL, NULL),
+                                g_ptr_array_new()};
+    kp_guest_kernels_refresh(kernels);
+    return kernels;
+}
+
+void kp_guest_kernels_refresh(KpGuestKernels *kernels)
+{
+    kernels->refresh_ns = kp_now_ns();
+    follow_vms(kernels);
+    update(kernels, true);
+}
+
+static gboolean is_pending(G_GNUC_UNUSED void *vm, void *guest, G_GNUC_UNUSED void *data)
+{
+    return ((Guest *)guest)->worker || has_result(guest);
+}
+
+/* What is known to have changed is looked up now, whatever its pause. */
+static void hurry(G_GNUC_UNUSED void *vm, void *value, G_GNUC_UNUSED void *data)
+{
+    Guest *guest = value;
+
+    if (guest->code_changed || guest->reboot_until_ns)
+        guest->pause_ns = 0;
+}
+
+void kp_guest_kernels_wait(KpGuestKernels *kernels, uint64_t timeout_ns)
+{
+    uint64_t start_ns = kp_now_ns();
+
+    kernels->refresh_ns = start_ns;
+    follow_vms(kernels);
+    g_hash_table_foreach(kernels->guests, hurry, NULL);
+    update(kernels, false);
+    while (g_hash_table_find(kernels->guests, is_pending, NULL) &&
+           kp_now_ns() - start_ns < timeout_ns) {
+        if (kernels->busy->len > 0)
+            kp_worker_wait(((Guest *)kernels->busy->pdata[0])->worker, WAIT_SLICE_NS);
+        update(kernels, false);
+    }
+}
+
+const KpGuestKernel *kp_guest_kernels_get(const KpGuestKernels *kernels, uint32_t vm)
+{
+    const Guest *guest = guest_of(kernels, vm);
+
+    return guest ? &guest->shown : NULL;
+}
+
+void kp_guest_kernels_free(KpGuestKernels *kernels)
+{
+    if (!kernels)
+        return;
+    g_hash_table_unref(kernels->guests);
+    g_ptr_array_unref(kernels->busy);
+    g_free(kernels);
+}

@@ -1,0 +1,435 @@
+#include "src/guest/guest-stacks.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/units.h"
+#include "kvm/exits/exit-names.h"
+#include "kvm/guest/snapshots.h"
+#include "src/guest/contexts.h"
+#include "src/guest/stacks-worker.h"
+#include "symbols/guest-layout.h"
+
+/* Each holds its guest's symbols and types. */
+#define MAX_WORKERS 64
+#define START_WAIT_NS (10 * KP_NS_PER_S)
+#define TICK_WAIT_NS (100 * KP_NS_PER_MS)
+#define LAST_WAIT_NS (20 * KP_NS_PER_S)
+/* A guest patches its code and adds CPUs with no sign. */
+#define RELOAD_NS (30 * KP_NS_PER_S)
+
+typedef struct {
+    KpGuestStacks *stacks;
+    uint32_t vm;
+    bool is_running; /* It has had a sample in guest mode. */
+    bool was_tried;  /* In this boot. */
+    bool is_loaded;
+    uint16_t boot;
+    uint32_t kernel_generation;
+    uint64_t vms_generation;
+    uint64_t loaded_ns;
+    KpRamMap map;
+    KpStacksWorker *worker;
+} Guest;
+
+typedef struct {
+    uint32_t vm;
+    char *text;
+} Note;
+
+struct KpGuestStacks {
+    KpSink sink;
+    KpBatch batch; /* Its sink is the next stage. */
+    const KpVms *vms;
+    KpGuestKernels *kernels;
+    KpSampler *sampler;
+    KpSnapshotOptions options;
+    KpSnapshots *snapshots; /* NULL where BPF cannot run. */
+    KpContexts *contexts;
+    GArray *notes; /* Note: they wait for a tick, so that they follow the records of their VMs. */
+    GHashTable *guests; /* Guest by VM index. */
+    unsigned n_workers;
+    bool failed_to_attach;
+    uint64_t n_compared;
+    uint64_t n_recovered;
+    uint64_t n_wrong;
+};
+
+static void clear_note(void *note)
+{
+    g_free(((Note *)note)->text);
+}
+
+static void add_note(KpGuestStacks *stacks, uint32_t vm, const char *text)
+{
+    g_array_append_vals(stacks->notes, &(Note){vm, g_strdup(text)}, 1);
+}
+
+/* "no guest stacks: CAUSE", and so on. */
+static void note_missing(KpGuestStacks *stacks, uint32_t vm, const char *problem)
+{
+    static const char *const missing[2][2] = {{"exit reasons", "guest tasks"},
+                                              {"guest stacks", "guest stacks or tasks"}};
+    g_autofree char *text = g_strdup_printf(
+        "no %s: %s", missing[stacks->options.stacks][stacks->options.tasks], problem);
+
+    add_note(stacks, vm, text);
+}
+
+static void pass_on(KpGuestStacks *stacks, const KpSample *sample, const KpSnapshot *snapshot,
+                    const char *file)
+{
+    KpContextRecord context = KP_CONTEXT_RECORD__INIT;
+    char comm[KP_GUEST_COMM_BYTES + 1] = "";
+
+    if (snapshot && snapshot->flags & KP_SNAPSHOT_HAS_TASK) {
+        context.guest_comm = memcpy(comm, snapshot->guest_comm, KP_GUEST_COMM_BYTES);
+        context.guest_pid = snapshot->guest_pid;
+        context.guest_file = (char *)file;
+    }
+    if (snapshot && snapshot->flags & KP_SNAPSHOT_HAS_EXIT) {
+        context.exit_reason = (char *)kp_exit_name(snapshot->exit_code);
+        context.exit_address = snapshot->ip;
+    }
+    uint32_t number = kp_contexts_number(stacks->contexts, &context);
+    KpSample *copy = kp_batch_next(&stacks->batch);
+    *copy = *sample;
+    copy->context = number;
+    kp_batch_commit(&stacks->batch);
+}
+
+static void on_unwound(void *data, const KpUnwoundSample *samples, size_t n_samples)
+{
+    KpGuestStacks *stacks = ((Guest *)data)->stacks;
+
+    for (size_t i = 0; i < n_samples && stacks->batch.sink; i++) {
+        stacks->n_compared += samples[i].sample.mode == KP_MODE_GUEST_KERNEL;
+        stacks->n_recovered += samples[i].sample.stack_complete && !samples[i].is_wrong;
+        stacks->n_wrong += samples[i].is_wrong;
+        pass_on(stacks, &samples[i].sample, samples[i].snapshot, samples[i].file);
+    }
+    kp_batch_flush(&stacks->batch);
+}
+
+static void note_limits(const Guest *guest, const KpGuestLayout *layout)
+{
+    const KpSnapshotOptions *options = &guest->stacks->options;
+    if (options->tasks && !kp_guest_layout_has_tasks(layout))
+        add_note(guest->stacks, guest->vm,
+                 "no guest tasks: its kernel has no BTF to tell their layout\n"
+                 "Use a guest kernel that is built with CONFIG_DEBUG_INFO_BTF.");
+    else if (!kp_guest_layout_has_cpus(layout))
+        add_note(guest->stacks, guest->vm,
+                 "guest stacks and tasks may be missing: its kernel does not name its variables\n"
+                 "Use a guest kernel that is built with CONFIG_KALLSYMS_ALL.");
+}
+
+static void on_loaded(void *data, const KpGuestLayout *layout)
+{
+    Guest *guest = data;
+    g_autoptr(GError) error = NULL;
+
+    if (!kp_snapshots_set_guest(guest->stacks->snapshots, guest->vm, &guest->map, layout, &error))
+        note_missing(guest->stacks, guest->vm, error->message);
+    else if (!guest->is_loaded)
+        note_limits(guest, layout);
+    guest->is_loaded = true;
+}
+
+static void stop_worker(Guest *guest)
+{
+    if (!guest->worker)
+        return;
+    kp_snapshots_remove_guest(guest->stacks->snapshots, guest->vm);
+    g_clear_pointer(&guest->worker, kp_stacks_worker_free);
+    guest->is_loaded = false;
+    guest->stacks->n_workers--;
+}
+
+static void free_guest(void *guest)
+{
+    stop_worker(guest);
+    g_free(guest);
+}
+
+static void start_worker(Guest *guest, const KpVm *vm)
+{
+    KpGuestStacks *stacks = guest->stacks;
+    KpStacksClient client = {on_loaded, on_unwound, guest,
+                             stacks->options.sp_use == KP_SP_COMPARED};
+    KpReadPurpose purposes =
+        (stacks->options.stacks ? KP_READ_STACKS : 0) | (stacks->options.tasks ? KP_READ_TASKS : 0);
+    g_autoptr(GError) error = NULL;
+
+    guest->was_tried = true;
+    if (stacks->n_workers == MAX_WORKERS) {
+        note_missing(
+            stacks, guest->vm,
+            "they are read from at most " G_STRINGIFY(MAX_WORKERS) " VMs at once\n"
+                                                                   "Name fewer with --domain.");
+        return;
+    }
+    g_autoptr(KpGuestRam) ram = kp_guest_ram_open(vm, purposes, &error);
+    guest->worker = ram ? kp_stacks_worker_start(ram, &client, &error) : NULL;
+    if (!guest->worker) {
+        note_missing(stacks, guest->vm, error->message);
+        return;
+    }
+    guest->map = ram->map;
+    stacks->n_workers++;
+}
+
+static void follow_guest(Guest *guest, const KpVm *vm, const KpGuestKernel *kernel)
+{
+    KpGuestStacks *stacks = guest->stacks;
+    /* On a crowded host the workers go to the VMs that run. */
+    bool is_wanted = guest->is_running || g_hash_table_size(stacks->guests) <= MAX_WORKERS;
+
+    if (kernel->boot != guest->boot) {
+        stop_worker(guest);
+        guest->was_tried = false;
+        guest->boot = kernel->boot;
+    }
+    if (!guest->was_tried && kernel->symbols && is_wanted) {
+        start_worker(guest, vm);
+    } else if (!guest->was_tried && !kernel->symbols && !kernel->searching && kernel->problem) {
+        note_missing(stacks, guest->vm, kernel->problem);
+        guest->was_tried = true;
+    } else if (guest->worker && (kernel->generation != guest->kernel_generation ||
+                                 kp_now_ns() - guest->loaded_ns > RELOAD_NS)) {
+        kp_stacks_worker_reload(guest->worker);
+    } else {
+        return;
+    }
+    guest->kernel_generation = kernel->generation;
+    guest->loaded_ns = kp_now_ns();
+}
+
+static Guest *find_guest(const KpGuestStacks *stacks, uint32_t vm)
+{
+    return g_hash_table_lookup(stacks->guests, GUINT_TO_POINTER(vm));
+}
+
+static void follow_guests(KpGuestStacks *stacks)
+{
+    const GPtrArray *vms = kp_vms_list(stacks->vms);
+
+    for (unsigned i = 0; i < vms->len; i++) {
+        uint32_t vm = ((const KpVm *)vms->pdata[i])->record.vm;
+
+        if (find_guest(stacks, vm) || !kp_guest_kernels_get(stacks->kernels, vm))
+            continue;
+        Guest *guest = g_new(Guest, 1);
+        *guest = (Guest){stacks, vm};
+        g_hash_table_insert(stacks->guests, GUINT_TO_POINTER(vm), guest);
+    }
+    for (unsigned i = 0; i < vms->len; i++) {
+        const KpVm *vm = vms->pdata[i];
+        const KpGuestKernel *kernel = kp_guest_kernels_get(stacks->kernels, vm->record.vm);
+        Guest *guest = find_guest(stacks, vm->record.vm);
+
+        if (kernel) {
+            guest->vms_generation = kp_vms_generation(stacks->vms);
+            follow_guest(guest, vm, kernel);
+        }
+    }
+}
+
+static void wait_for_workers(KpGuestStacks *stacks, uint64_t wait_ns, bool then_stop)
+{
+    uint64_t deadline_ns = kp_now_ns() + wait_ns;
+    GHashTableIter iterator;
+    void *value;
+
+    g_hash_table_iter_init(&iterator, stacks->guests);
+    while (g_hash_table_iter_next(&iterator, NULL, &value)) {
+        Guest *guest = value;
+        g_autoptr(GError) error = NULL;
+
+        if (guest->worker && !kp_stacks_worker_wait(guest->worker, deadline_ns, &error))
+            note_missing(stacks, guest->vm, error->message);
+        if (error || then_stop)
+            stop_worker(guest);
+        if (!then_stop && guest->vms_generation != kp_vms_generation(stacks->vms))
+            g_hash_table_iter_remove(&iterator);
+    }
+}
+
+static bool needs_worker(const KpSample *sample, const KpSnapshot *snapshot, bool want_stacks)
+{
+    if (sample->mode == KP_MODE_GUEST_KERNEL)
+        return want_stacks && (int64_t)sample->address < 0;
+    return sample->mode == KP_MODE_GUEST_USER && snapshot->flags & KP_SNAPSHOT_HAS_TASK &&
+           snapshot->mm && (int64_t)sample->address > 0;
+}
+
+static void send_batch(G_GNUC_UNUSED void *vm, void *value, G_GNUC_UNUSED void *data)
+{
+    Guest *guest = value;
+
+    if (guest->worker)
+        kp_stacks_worker_send(guest->worker);
+}
+
+static void on_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
+{
+    KpGuestStacks *stacks = (KpGuestStacks *)sink;
+
+    if (!stacks->snapshots) {
+        kp_sink_samples(stacks->batch.sink, samples, n_samples);
+        return;
+    }
+    kp_snapshots_collect(stacks->snapshots);
+    for (size_t i = 0; i < n_samples; i++) {
+        uint32_t vm;
+        g_autofree KpSnapshot *snapshot = kp_snapshots_take(stacks->snapshots, &samples[i], &vm);
+        Guest *guest = snapshot ? find_guest(stacks, vm) : NULL;
+
+        if (guest)
+            guest->is_running |= kp_mode_is_guest(samples[i].mode);
+        if (guest && guest->is_loaded &&
+            needs_worker(&samples[i], snapshot, stacks->options.stacks))
+            kp_stacks_worker_add(guest->worker, &samples[i], snapshot);
+        else
+            pass_on(stacks, &samples[i], snapshot, "");
+    }
+    kp_batch_flush(&stacks->batch);
+    g_hash_table_foreach(stacks->guests, send_batch, NULL);
+}
+
+static void on_record(KpSink *sink, const KpRecord *record)
+{
+    kp_sink_record(((KpGuestStacks *)sink)->batch.sink, record);
+}
+
+static void on_event_opened(void *data, int event_fd, const struct perf_event_attr *attr)
+{
+    KpGuestStacks *stacks = data;
+    g_autoptr(GError) error = NULL;
+
+    if ((attr->exclude_guest && !stacks->options.exits) ||
+        kp_snapshots_attach(stacks->snapshots, event_fd, &error) || stacks->failed_to_attach)
+        return;
+    note_missing(stacks, KP_NO_VM, error->message);
+    stacks->failed_to_attach = true;
+}
+
+static void on_snapshots_filling(void *data)
+{
+    kp_sampler_drain(((KpGuestStacks *)data)->sampler);
+}
+
+static KpSpUse sp_use_from_environment(void)
+{
+    const char *value = g_getenv("KVMPROF_HIDE_SP");
+
+    if (!value || !*value)
+        return KP_SP_AS_SAVED;
+    return strcmp(value, "compare") == 0 ? KP_SP_COMPARED : KP_SP_HIDDEN;
+}
+
+static void start(KpGuestStacks *stacks)
+{
+    KpSnapshotOptions *options = &stacks->options;
+    bool reads_guests = options->stacks || options->tasks;
+    g_autoptr(GError) error = NULL;
+
+    if (reads_guests && !stacks->kernels)
+        note_missing(stacks, KP_NO_VM, "they are in the guests' memory\nDrop --no-guest-memory.");
+    if (!reads_guests)
+        stacks->kernels = NULL;
+    if (!stacks->kernels && !options->exits)
+        return;
+    stacks->snapshots = kp_snapshots_new(stacks->vms, options, &error);
+    if (!stacks->snapshots) {
+        note_missing(stacks, KP_NO_VM, error->message);
+        return;
+    }
+    kp_sampler_add_hooks(stacks->sampler, &(KpSampleHooks){on_event_opened, .data = stacks});
+    if (stacks->kernels) {
+        kp_guest_kernels_wait(stacks->kernels, START_WAIT_NS);
+        follow_guests(stacks);
+        wait_for_workers(stacks, START_WAIT_NS, false);
+    }
+}
+
+KpGuestStacks *kp_guest_stacks_new(const KpVms *vms, KpGuestKernels *guests, KpSampler *sampler,
+                                   const KpSampling *sampling, bool want_tasks, KpSink *next)
+{
+    KpGuestStacks *stacks = g_new0(KpGuestStacks, 1);
+    bool has_call_graph = sampling->call_graph != KP_CALL_GRAPH_NONE;
+
+    stacks->sink = (KpSink){on_record, on_samples};
+    stacks->batch.sink = next;
+    stacks->vms = vms;
+    stacks->kernels = guests;
+    stacks->sampler = sampler;
+    stacks->options = (KpSnapshotOptions){
+        .stacks = has_call_graph && !sampling->host_only &&
+                  (sampling->kernel_callchains || !sampling->user_callchains),
+        .tasks = want_tasks,
+        .exits = has_call_graph && !sampling->guest_only,
+        .sp_use = sp_use_from_environment(),
+        .filling = on_snapshots_filling,
+        .data = stacks,
+    };
+    stacks->contexts = kp_contexts_new(next);
+    stacks->notes = g_array_new(false, false, sizeof(Note));
+    g_array_set_clear_func(stacks->notes, clear_note);
+    stacks->guests = g_hash_table_new_full(NULL, NULL, NULL, free_guest);
+    start(stacks);
+    return stacks;
+}
+
+KpSink *kp_guest_stacks_sink(KpGuestStacks *stacks)
+{
+    return &stacks->sink;
+}
+
+static void note_totals(KpGuestStacks *stacks)
+{
+    uint64_t n_dropped = kp_snapshots_n_dropped(stacks->snapshots);
+    g_autofree char *dropped =
+        g_strdup_printf("%" PRIu64 " samples lack their guest stack, task or exit: those came "
+                        "faster than they were read\nLower -F, or name fewer VMs.",
+                        n_dropped);
+    g_autofree char *compared =
+        g_strdup_printf("without their stack pointer, %" PRIu64 " of %" PRIu64 " guest stacks were "
+                        "recovered and %" PRIu64 " were wrong\nUnset KVMPROF_HIDE_SP to use it.",
+                        stacks->n_recovered, stacks->n_compared, stacks->n_wrong);
+
+    if (n_dropped)
+        add_note(stacks, KP_NO_VM, dropped);
+    if (stacks->options.sp_use == KP_SP_COMPARED)
+        add_note(stacks, KP_NO_VM, compared);
+}
+
+void kp_guest_stacks_tick(KpGuestStacks *stacks, bool last)
+{
+    if (stacks->snapshots) {
+        kp_snapshots_follow(stacks->snapshots);
+        if (stacks->kernels && !last)
+            follow_guests(stacks);
+        wait_for_workers(stacks, last ? LAST_WAIT_NS : TICK_WAIT_NS, last);
+        if (last)
+            note_totals(stacks);
+    }
+    for (unsigned i = 0; i < stacks->notes->len; i++) {
+        const Note *note = &g_array_index(stacks->notes, Note, i);
+
+        kp_sink_note(stacks->batch.sink, note->vm, note->text);
+    }
+    g_array_set_size(stacks->notes, 0);
+}
+
+void kp_guest_stacks_free(KpGuestStacks *stacks)
+{
+    if (!stacks)
+        return;
+    stacks->batch.sink = NULL;
+    g_hash_table_unref(stacks->guests);
+    kp_snapshots_free(stacks->snapshots);
+    kp_contexts_free(stacks->contexts);
+    g_array_unref(stacks->notes);
+    g_free(stacks);
+}

@@ -1,0 +1,25 @@
+/* src/names/namer.h: the live stage that adds the names of the addresses that pass through it. */
+#pragma once
+
+#include "kvm/vms/vms.h"
+#include "src/guest/guest-kernels.h"
+#include "src/names/names.h"
+
+typedef struct KpNamer KpNamer;
+
+/*
+ * Passes everything on to `next`, with the `boot` of samples and exits set, and adds the kernel,
+ * mapping, symbol and note records that make the stream self-contained. Never holds up sampling.
+ * `guests` is NULL where guest memory is not read.
+ */
+KpNamer *kp_namer_new(const KpVms *vms, KpGuestKernels *guests, const KpSymbolFiles *files,
+                      KpSink *next, GError **error);
+KpSink *kp_namer_sink(KpNamer *namer);
+/*
+ * Sends the names that have become known. The last flush waits briefly for those on their way.
+ * Call it after each kp_guest_kernels_refresh(): samples and exits are kept back until then, so
+ * that those from around a reboot get neither boot's names.
+ */
+void kp_namer_flush(KpNamer *namer, bool last);
+void kp_namer_free(KpNamer *namer);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpNamer, kp_namer_free)
