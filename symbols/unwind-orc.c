@@ -96,6 +96,18 @@ static bool is_switching_tasks(const KpWalk *walk)
     return false;
 }
 
+/* These run on the entry stack, or while the guest's variables already name the next stack. */
+static bool may_be_on_another_stack(const KpWalk *walk)
+{
+    static const char *const prefixes[] = {"sync_regs", "fixup_bad_iret",   "exc_nmi",
+                                           "sysvec_",   "common_interrupt", "do_softirq"};
+
+    for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++)
+        if (g_str_has_prefix(walk->function.name, prefixes[i]))
+            return true;
+    return kp_walk_in_entry_text(walk);
+}
+
 /* Two chains through the same functions tell those, but not the places in them. */
 static void blur_differences(const KpUnwinder *unwinder, KpCallers *kept, const KpCallers *other)
 {
@@ -147,13 +159,14 @@ void kp_walk_search(const KpWalk *start)
     KpCallers found = {0};
     KpCallers tried;
 
+    if (may_be_on_another_stack(start))
+        return;
     for (uint64_t offset = 0; offset < window->size_bytes; offset += WORD_BYTES) {
         if (!may_be_stack_pointer(start, &rule, window->address + offset))
             continue;
 
         KpStep result = try_stack_pointer(start, window->address + offset, &tried);
-        /* In entry code user mode always fits, so any sign of an interrupted kernel is a doubt. */
-        if (result == KP_STEP_BROKEN && (rule.type == KP_ORC_CALL || tried.n_addresses == 0))
+        if (result == KP_STEP_BROKEN)
             continue;
         if (result != KP_STEP_ENTRY ||
             (found.is_complete && !kp_callers_agree(start->unwinder, &found, &tried)))

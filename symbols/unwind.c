@@ -138,9 +138,6 @@ KpStep kp_walk_interrupt(KpWalk *walk, uint64_t frame, bool was_interrupted)
     for (size_t i = 0; i < N_WORDS; i++)
         if (!kp_walk_read(walk, frame + i * sizeof(uint64_t), &words[i]))
             return KP_STEP_BROKEN;
-    if (walk->callers->n_addresses == 0)
-        walk->first_link = KP_LINK_DIRECT;
-
     /* FRED keeps more in the upper bits. */
     uint16_t cs = (uint16_t)words[CS];
     if ((cs == USER_CS || cs == USER_32_CS) && (uint16_t)words[SS] == USER_SS)

@@ -46,7 +46,8 @@ END
 
 # Reads folded stacks, and prints the share of the reader's samples at or below each function.
 totals() {
-    awk '/ksys_read/ { all += $NF }
+    awk '!/get_random_bytes_user/ { next }
+        { all += $NF }
         /chacha_block_generic/ { block += $NF }
         /chacha_permute/ { permute += $NF }
         /_copy_to_iter/ { copy += $NF }

@@ -276,6 +276,19 @@ Test(orc, ends_where_the_boot_code_was_freed)
     expect(scene, k.copy + BODY, 0, "rest_init;");
 }
 
+/* From user mode it runs on the entry stack, so what the task's stack holds of it is old. */
+Test(search, gives_nothing_for_code_that_may_be_on_another_stack)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, ORC_6_4);
+    SceneKernel k = scene_add_kernel(scene);
+    uint64_t sync_regs = scene_function(scene, "sync_regs", 0);
+
+    scene_finish(scene);
+    scene_push(scene, scene_call(scene, k.interrupt + 32, sync_regs), 8);
+    expect(scene, sync_regs + BODY, scene->sp, "asm_sysvec;");
+    expect(scene, sync_regs + BODY, 0, "?");
+}
+
 Test(search, is_never_wrong_on_random_histories)
 {
     g_autoptr(GRand) random = g_rand_new_with_seed(6);
