@@ -15,7 +15,7 @@ typedef enum {
     KP_COLUMN_BYTES,  /* uint64_t */
     KP_COLUMN_SHARE,  /* double from 0 to 1; NAN is unknown, as for the next. */
     KP_COLUMN_NUMBER, /* double */
-    KP_COLUMN_BITS, /* uint64_t that is never unknown. */
+    KP_COLUMN_BITS,   /* uint64_t that is never unknown. */
 } KpColumnKind;
 
 typedef struct {

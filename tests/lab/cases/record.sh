@@ -61,7 +61,8 @@ test_signals_end_two_recorders() {
 }
 
 nothing_is_left() {
-    ! pgrep -f '^sleep 30[01]' && ! pgrep -r RSD kvmprof && [[ -z $(bpftool prog show | grep -Ev 'libbpf|cgroup' | grep -E '^[0-9]+:') ]]
+    ! pgrep -f '^sleep 30[01]' && ! pgrep -r RSD kvmprof &&
+        bpftool -j prog show | jq -e 'all(.[]; .type | test("tracing|tracepoint|perf_event") | not)'
 }
 
 test_a_ring_that_overflows_counts_its_losses() {
