@@ -8,6 +8,7 @@
 /* How far below its caller's record the return address of a function with no frame is sought. */
 #define LONGEST_FRAME_BYTES 1024
 
+#define ARM64_USER_VECTORS_OFFSET 0x400
 #define ARM64_FP_OFFSET (29 * WORD_BYTES)
 #define ARM64_LR_OFFSET (30 * WORD_BYTES)
 #define ARM64_PC_OFFSET (32 * WORD_BYTES)
@@ -130,6 +131,9 @@ KpStep kp_step_arm64_frame(KpWalk *walk)
     Record record;
     Record interrupted;
 
+    if (strcmp(walk->function.name, "vectors") == 0 &&
+        walk->ip - walk->function.address >= ARM64_USER_VECTORS_OFFSET)
+        return KP_STEP_ENTRY;
     /* On the way in and out of an exception, x29 and x30 are those of what it interrupted. */
     if (walk->was_interrupted && kp_walk_in_entry_text(walk))
         return KP_STEP_LOST;

@@ -416,6 +416,17 @@ Test(arm64_frames, follow_signed_addresses_leaves_and_exceptions)
     }
 }
 
+Test(arm64_frames, are_complete_in_the_vectors_of_user_mode)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_ARM64, NO_ORC);
+    uint64_t vectors = scene_function(scene, "vectors", 0);
+
+    scene->next_function = vectors + 0x800;
+    scene_finish(scene);
+    expect(scene, vectors + 0x280, 0, "?");
+    expect(scene, vectors + 0x400, 0, "");
+}
+
 Test(arm64_frames, stop_at_a_record_that_loops)
 {
     g_autoptr(Scene) scene = scene_new(KP_MACHINE_ARM64, NO_ORC);

@@ -21,9 +21,10 @@ most() {
 }
 
 test_the_urandom_reader_has_its_chain() {
-    local entry='entry_SYSCALL_64[a-z_]*;do_syscall_64' vms=(vm1 vm2) vm
+    local entry='entry_SYSCALL_64[a-z_]*;do_syscall_64' vms=(vm1 vm2) vm complete=95
     local chain='ksys_read;vfs_read;(.*;)?get_random_bytes_user;(.*;)?chacha_block_generic;chacha_permute '
-    on_x86 || entry='el0t_64_sync;el0t_64_sync_handler;el0_svc' vms=(vm1)
+    # The emulated PMU puts many of its samples in exception entry, which has no frames.
+    on_x86 || entry='el0t_64_sync;el0t_64_sync_handler;el0_svc' vms=(vm1) complete=85
 
     for vm in "${vms[@]}"; do
         guest sh "$vm" 'dd if=/dev/urandom of=/dev/null bs=64k >/dev/null 2>&1 & echo $! >/tmp/pids'
@@ -33,8 +34,8 @@ test_the_urandom_reader_has_its_chain() {
         most chain.folded 95 "^$vm;.*chacha_permute " "^$vm;dd;$entry;(.*;)?$chain"
     done
     kvmprof report -i chain.data >chain.txt
-    awk '/stacks are complete/ { n++; if ($1 + 0 <= 95) low = 1 } END { exit low || !n }' chain.txt ||
-        fail "$(<chain.txt)"
+    awk -v least="$complete" '/stacks are complete/ { n++; if ($1 + 0 <= least) low = 1 }
+        END { exit low || !n }' chain.txt || fail "$(<chain.txt)"
 }
 
 test_stacks_are_recovered_without_the_stack_pointer() {
