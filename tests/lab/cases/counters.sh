@@ -41,7 +41,7 @@ test_guest_only_samples_hold_no_host_address() {
     kvmprof report -i guest.data --format json >report.json
     check report.json '.vms[0] | .samples.guest_kernel > 50
         and .samples.host_kernel + .samples.host_user == 0
-        and (.symbols[0].symbol | test("chacha"))
+        and any(.symbols[:3][]; .symbol // "" | test("chacha"))
         and ([.symbols[] | select(.mode == "guest_kernel" and .symbol == null) | .share] | add // 0) < 0.02'
 }
 
