@@ -20,8 +20,12 @@
 #define MAX_PAUSE_NS (60 * KP_NS_PER_S)
 /* How long a guest whose kernel stopped is expected to bring up the next one. */
 #define REBOOT_NS (15 * KP_NS_PER_S)
-/* A kernel whose clock stands while its guest runs for this many 1/100 s is not what runs. */
+/* A clock that stands while its guest runs for this many 1/100 s calls for a search. */
 #define STALL_TICKS 20
+/* The host may just starve the vCPU that keeps time, so the names go only after this long. */
+#define MAX_STALL_NS (3 * KP_NS_PER_S)
+/* A read that races with a tick can mix the low bytes of two values. */
+#define MAX_TORN_STEP 65536
 #define MAX_CLOCK_STEP (UINT64_C(1) << 28)
 
 typedef struct {
@@ -41,6 +45,7 @@ typedef struct {
 
     uint64_t reboot_until_ns; /* While it is ahead, `answer` is in doubt and is not shown. */
     uint64_t guest_ticks;     /* The guest's CPU time when its clock last moved. */
+    uint64_t stall_ns;        /* When it was first seen to stand since then; or 0. */
     bool clock_has_moved;
 } Guest;
 
@@ -236,6 +241,18 @@ static uint64_t look_at(Guest *guest, const KpWitness *witness)
                                                                                   : witness->value;
 }
 
+static void note_stall(Guest *guest)
+{
+    guest->wants_search = true;
+    if (!guest->clock_has_moved)
+        return;
+    guest->pause_ns = 0;
+    if (!guest->stall_ns)
+        guest->stall_ns = kp_now_ns();
+    else if (kp_now_ns() - guest->stall_ns > MAX_STALL_NS)
+        doubt_kernel(guest);
+}
+
 static void check_clock(Guest *guest, const KpVm *vm)
 {
     KpWitness *clock = &guest->answer->clock;
@@ -246,18 +263,20 @@ static void check_clock(Guest *guest, const KpVm *vm)
         return;
 
     uint64_t ticks = vm->uses_kvm ? stat.guest_ticks : stat.user_ticks;
-    bool stalled = !step && guest->guest_ticks && ticks >= guest->guest_ticks + STALL_TICKS;
-    if (step || stalled || !guest->guest_ticks)
+    if (step || !guest->guest_ticks) {
         guest->guest_ticks = ticks;
+        guest->stall_ns = 0;
+    }
     clock->value += step;
 
-    if (step > MAX_CLOCK_STEP || (stalled && guest->clock_has_moved)) {
+    if (step > MAX_CLOCK_STEP && -step > MAX_TORN_STEP) {
         doubt_kernel(guest);
     } else if (step) {
         guest->clock_has_moved = true;
         end_doubt(guest);
-    } else if (stalled) {
-        guest->wants_search = true;
+    } else if (ticks >= guest->guest_ticks + STALL_TICKS) {
+        guest->guest_ticks = ticks;
+        note_stall(guest);
     }
 }
 

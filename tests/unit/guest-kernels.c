@@ -153,6 +153,16 @@ Test(guest_kernels, a_kernel_whose_clock_stops_under_a_running_guest_gives_way_t
     cr_assert_gt(await_release("700.test")->boot, 0);
 }
 
+Test(guest_kernels, a_torn_read_of_the_clock_is_no_reboot)
+{
+    kp_image_write(ram, &first);
+    look();
+    kp_test_ram_put(ram, first.gpa + KP_AT_JIFFIES, 0xffff01ff);
+    look();
+    kp_test_ram_put(ram, first.gpa + KP_AT_JIFFIES, 0xffff0101);
+    cr_assert_eq(look()->boot, 0);
+}
+
 Test(guest_kernels, a_kernel_in_the_place_of_the_last_starts_a_new_boot)
 {
     kp_image_write(ram, &first);
