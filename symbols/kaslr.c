@@ -6,6 +6,8 @@
 #define X86_IMAGE_START UINT64_C(0xffffffff80000000)
 #define X86_IMAGE_END UINT64_C(0xffffffffc0000000)
 #define X86_LINK_ADDRESS UINT64_C(0xffffffff81000000)
+/* A kernel that is built without KASLR has half of the window, and its modules have the rest. */
+#define X86_LOW_MODULES UINT64_C(0xffffffffa0000000)
 #define X86_STEP_BYTES (UINT64_C(2) << 20)
 /* arm64 adds the image's physical misalignment to its offset. */
 #define ARM_STEP_BYTES (UINT64_C(64) << 10)
@@ -73,20 +75,28 @@ static Image image_of(const KpSymtab *table)
 
 static Tally tally(const Image *image, uint64_t offset, const uint64_t *samples, size_t n_samples)
 {
+    bool may_have_low_modules = image->start + offset == X86_LINK_ADDRESS;
+    size_t n_doubtful = 0;
     Tally tally = {0};
 
     for (size_t i = 0; i < n_samples; i++) {
         uint64_t address = samples[i] - offset;
         KpSymbol symbol;
+        bool named = kp_symtab_lookup(image->table, address, &symbol);
 
-        if (kp_symtab_lookup(image->table, address, &symbol) && !symbol.module) {
+        if (named && !symbol.module) {
             tally.in_code++;
             tally.at_starts += symbol.address == address;
+        } else if (may_have_low_modules && samples[i] >= X86_LOW_MODULES) {
+            n_doubtful += !named && in_x86_window(samples[i]);
         } else if (image->is_x86 ? in_x86_window(samples[i])
                                  : address >= image->start && address < image->end) {
             tally.astray++;
         }
     }
+    /* They are in modules if the kernel was seen at its link address, and else may be in it. */
+    if (tally.in_code == 0)
+        tally.astray += n_doubtful;
     return tally;
 }
 

@@ -218,6 +218,26 @@ Test(kallsyms, samples_give_the_offset_only_when_they_are_enough)
     cr_assert_eq(offset, 0);
 }
 
+Test(kallsyms, a_kernel_built_without_kaslr_has_its_modules_lower)
+{
+    g_autofree char *kernel = kp_test_kallsyms(1, 0, "f", NULL);
+    g_autofree char *text = g_strconcat(kernel, "ffffffffa0002000 t read_sector\t[disk]\n", NULL);
+    g_autoptr(KpSymtab) kallsyms = kp_test_parse(text, NULL);
+    g_autoptr(KpSymtab) map = made_up(1, 0);
+    const uint64_t samples[] = {0xffffffffa0002010, 0xffffffffa0002020, KP_TEST_LINK + 1};
+    KpKernelFacts facts = {.samples = samples, .n_samples = G_N_ELEMENTS(samples)};
+    uint64_t offset = 0;
+
+    cr_assert_eq(kp_kaslr_fit(kallsyms, &facts, &offset), KP_FIT_PLAUSIBLE);
+    cr_assert_eq(kp_kaslr_fit(map, &facts, &offset), KP_FIT_PLAUSIBLE);
+    cr_assert(kp_kaslr_samples_agree(kallsyms, 0, samples, 2));
+
+    /* KASLR can put a kernel there. */
+    facts.n_samples = 2;
+    cr_assert_eq(kp_kaslr_fit(map, &facts, &offset), KP_FIT_OTHER_PLACE);
+    cr_assert_not(kp_kaslr_samples_agree(map, 0, samples, 2));
+}
+
 Test(kallsyms, samples_give_the_offset_of_a_real_arm64_kernel)
 {
     g_autoptr(KpSymtab) map = read_real("linux-4.19-arm64.System.map.xz", NULL);
