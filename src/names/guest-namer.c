@@ -359,6 +359,9 @@ void kp_guest_namer_settle(KpGuestNamer *namer, const KpGuestKernel *kernel, boo
     }
     if (has_news)
         retry_pending(namer);
+    if (kernel && kernel->symbols && !kernel->has_btf && g_hash_table_size(boot->pending) &&
+        !boot->tables[TABLE_FILE_MODULES].symtab)
+        tell(namer, KP_NO_BTF_PROBLEM);
 }
 
 void kp_guest_namer_free(KpGuestNamer *namer)

@@ -344,6 +344,19 @@ Test(names, a_module_in_anothers_place_does_not_take_its_samples)
     cr_assert_str_eq(kp_test_name(guest.reader.names, second, KP_TEST_MODULE), "read_sector tape");
 }
 
+Test(names, a_module_without_names_for_want_of_btf_is_explained)
+{
+    g_autoptr(KpSymtab) table = save("table", 1, 0, "f", NULL);
+    g_auto(Guest) guest;
+
+    start_guest(&guest, NULL, NULL);
+    tick(&guest, &(KpGuestKernel){.symbols = table}, KP_TEST_LINK);
+    cr_assert_str_empty(guest.reader.notes->str);
+    tick(&guest, &(KpGuestKernel){.symbols = table}, KP_TEST_MODULE);
+    tick(&guest, &(KpGuestKernel){.symbols = table}, KP_TEST_MODULE);
+    cr_assert_str_eq(guest.reader.notes->str, KP_NO_BTF_PROBLEM);
+}
+
 Test(names, a_file_wins_over_memory_only_if_it_is_that_kernels)
 {
     g_autoptr(KpSymtab) running = save("running", 1, KP_TEST_KASLR, "f", NULL);
