@@ -132,6 +132,20 @@ static KpSourceLines *lines_by_id(KpNames *names, GBytes *build_id)
     return lines ? lines : lines_of(names, remote, NULL);
 }
 
+/* Builds can share a release, so modules are only as right as the vmlinux that came with them. */
+static char *other_build_problem(const KpNames *names, const KpSpaceNames *space)
+{
+    g_autoptr(GBytes) build_id = kp_space_build_id(space);
+    g_autofree char *refused = NULL;
+
+    if (!build_id || (space->fit.kernel && space->fit.kernel->elf))
+        return NULL;
+
+    g_autoptr(KpElf) vmlinux =
+        kp_debug_vmlinux(names->debug_dirs, build_id, space->kernel->release, &refused);
+    return vmlinux ? NULL : g_steal_pointer(&refused);
+}
+
 static KpSourceLines *find_module(KpNames *names, KpSpaceNames *space, const char *module,
                                   GBytes *build_id)
 {
@@ -139,7 +153,12 @@ static KpSourceLines *find_module(KpNames *names, KpSpaceNames *space, const cha
     g_autofree char *release = release_of(space);
     g_autoptr(GBytes) stripped_id = NULL;
     KpSourceLines *lines = NULL;
+    char *problem = build_id ? NULL : other_build_problem(names, space);
 
+    if (problem) {
+        complain(sources, problem);
+        return NULL;
+    }
     if (!sources->module_files)
         sources->module_files = list_modules(names, space, release);
 

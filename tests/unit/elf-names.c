@@ -183,6 +183,27 @@ Test(elf_names, a_module_gives_lines_compressed_or_not_if_it_is_for_that_release
     }
 }
 
+Test(elf_names, a_module_gives_no_lines_beside_the_vmlinux_of_another_build)
+{
+    KpSymbolRecord symbol = KP_SYMBOL_RECORD__INIT;
+
+    build_vmlinux("root/boot/vmlinux-6.1.0-test");
+    kp_test_run("cc -g -O1 -c code.c; install -D code.o root/lib/modules/6.1.0-test/disk.ko");
+    symbol.start = KP_TEST_MODULE;
+    symbol.size = 64;
+    symbol.name = "work";
+    symbol.module = "disk";
+    for (int same = 0; same <= 1; same++) {
+        g_auto(KpNameReader) reader = kp_name_reader(&(KpSymbolFiles){.debug_dirs = LIST("root")});
+
+        send_kernel(&reader, same ? ID_BYTES : OTHER_ID_BYTES);
+        KP_SINK_SEND(&reader.sink, SYMBOL, symbol, &symbol);
+        assert_source(reader.names, GUEST, KP_TEST_MODULE + address_in("code.o", "spot"),
+                      same ? INLINED : "");
+        cr_assert_eq(kp_names_source_problem(reader.names, GUEST) == NULL, same);
+    }
+}
+
 /* A stand-in for a VMM. It prints where `spot` and a function of libc are, and waits for EOF. */
 typedef struct {
     GPid pid;
