@@ -148,7 +148,7 @@ static bool still_runs(const KpMappedFiles *files, const KpSnapshot *snapshot)
 }
 
 bool kp_mapped_files_find(const KpMappedFiles *files, const KpSnapshot *snapshot,
-                         char name[KP_GUEST_FILE_BYTES])
+                          char name[KP_GUEST_FILE_BYTES])
 {
     uint64_t file = get(files, find_area(files, snapshot->mm, snapshot->ip), AREA_FILE);
     uint64_t dentry = get(files, file, FILE_DENTRY);

@@ -15,6 +15,6 @@ KpMappedFiles *kp_mapped_files_new(const KpLinux *kernel);
  * false once the process has ended or run another program, and for memory that maps no file.
  */
 bool kp_mapped_files_find(const KpMappedFiles *files, const KpSnapshot *snapshot,
-                         char name[KP_GUEST_FILE_BYTES]);
+                          char name[KP_GUEST_FILE_BYTES]);
 void kp_mapped_files_free(KpMappedFiles *files);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpMappedFiles, kp_mapped_files_free)

@@ -5,8 +5,16 @@
 
 #define WORD_BYTES sizeof(uint64_t)
 #define LONGEST_PROLOGUE_BYTES 64
+#define LONGEST_EPILOGUE_BYTES 40
 /* How far below its caller's record the return address of a function with no frame is sought. */
 #define LONGEST_FRAME_BYTES 1024
+
+enum {
+    X86_XOR = 0x31,
+    X86_REX_RB = 0x45,
+    X86_RET = 0xc3,
+    X86_JMP = 0xe9
+};
 
 #define ARM64_USER_VECTORS_OFFSET 0x400
 #define ARM64_FP_OFFSET (29 * WORD_BYTES)
@@ -45,26 +53,81 @@ static bool has_set_up_frame(const KpWalk *walk)
            memmem(bytes, size_bytes, mov_rsp_to_rbp, sizeof(mov_rsp_to_rbp));
 }
 
+/* After `pop %rbp` come at most the clearing of registers, and a return or a jump away. */
+static bool has_torn_down_frame(const KpWalk *walk)
+{
+    KpGuestCode *code = &walk->unwinder->code;
+    uint8_t bytes[LONGEST_EPILOGUE_BYTES];
+    const uint8_t *at = bytes;
+    int32_t distance;
+    KpSymbol target;
+
+    if (!kp_guest_code_read(code, walk->ip, bytes, sizeof(bytes)))
+        return false;
+    while (at + 8 < bytes + sizeof(bytes) && at[at[0] == X86_REX_RB] == X86_XOR)
+        at += 2 + (at[0] == X86_REX_RB);
+    if (at[0] != X86_JMP)
+        return at[0] == X86_RET;
+    memcpy(&distance, at + 1, sizeof(distance));
+
+    uint64_t next = walk->ip + (uint64_t)(at - bytes) + 1 + sizeof(distance);
+    return kp_guest_code_function(code, next + (uint64_t)(int64_t)distance, &target) &&
+           target.address != walk->function.address && !strstr(target.name, ".cold") &&
+           !strstr(walk->function.name, ".cold");
+}
+
+/* How the record's call led to the function that `ip` returns to, if that called the walk's. */
+static KpLink link_through(const KpWalk *walk, const Record *record, uint64_t ip, KpLink needed)
+{
+    KpUnwinder *unwinder = walk->unwinder;
+    KpSymbol caller;
+
+    if (kp_calls_link(unwinder->calls, ip, &walk->function) < needed ||
+        !kp_guest_code_function(&unwinder->code, ip - 1, &caller))
+        return KP_LINK_IMPOSSIBLE;
+    return kp_calls_link(unwinder->calls, record->ip, &caller);
+}
+
+/* With no stack pointer, a word below the record may remain from any earlier call. */
+static KpStep search_below_record(KpWalk *walk, const Record *record)
+{
+    uint64_t found_place = 0;
+    uint64_t found_ip = 0;
+    unsigned n_found = 0;
+    uint64_t ip;
+
+    for (uint64_t i = WORD_BYTES;
+         i <= LONGEST_FRAME_BYTES && kp_walk_read(walk, record->address - i, &ip);
+         i += WORD_BYTES) {
+        KpLink link = link_through(walk, record, ip, KP_LINK_DIRECT);
+
+        if (link == KP_LINK_DIRECT)
+            return kp_walk_to(walk, ip, record->address - i, false);
+        if (link == KP_LINK_INDIRECT && ip != found_ip) {
+            found_place = record->address - i;
+            found_ip = ip;
+            n_found++;
+        }
+    }
+    if (n_found != 1 || kp_calls_may_be_indirect(walk->unwinder->calls, &walk->function))
+        return KP_STEP_LOST;
+    return kp_walk_to(walk, found_ip, found_place, false);
+}
+
 /* The record is the caller's. The way to that caller must fit the calls on both sides of it. */
 static KpStep leave_frameless_function(KpWalk *walk, const Record *record)
 {
-    KpUnwinder *unwinder = walk->unwinder;
-    bool knows_sp = kp_walk_knows(walk, KP_REGISTER_SP);
-    uint64_t lowest = knows_sp ? walk->registers[KP_REGISTER_SP] : 0;
+    uint64_t sp = walk->registers[KP_REGISTER_SP];
+    uint64_t ip;
 
-    for (uint64_t i = 0; i < LONGEST_FRAME_BYTES; i += WORD_BYTES) {
-        uint64_t place = knows_sp ? lowest + i : record->address - WORD_BYTES - i;
-        uint64_t ip;
-        KpSymbol caller;
-
-        if (place == record->address || !kp_walk_read(walk, place, &ip))
-            break;
-        KpLink link = kp_calls_link(unwinder->calls, ip, &walk->function);
-        KpLink needed = knows_sp && i <= WORD_BYTES ? KP_LINK_INDIRECT : KP_LINK_DIRECT;
-        if (link >= needed && kp_guest_code_function(&unwinder->code, ip - 1, &caller) &&
-            kp_calls_link(unwinder->calls, record->ip, &caller) != KP_LINK_IMPOSSIBLE)
-            return kp_walk_to(walk, ip, place, false);
-    }
+    if (!kp_walk_knows(walk, KP_REGISTER_SP))
+        return search_below_record(walk, record);
+    for (uint64_t i = 0;
+         i < LONGEST_FRAME_BYTES && sp + i != record->address && kp_walk_read(walk, sp + i, &ip);
+         i += WORD_BYTES)
+        if (link_through(walk, record, ip, i <= WORD_BYTES ? KP_LINK_INDIRECT : KP_LINK_DIRECT) !=
+            KP_LINK_IMPOSSIBLE)
+            return kp_walk_to(walk, ip, sp + i, false);
     return KP_STEP_LOST;
 }
 
@@ -83,7 +146,7 @@ KpStep kp_step_x86_frame(KpWalk *walk)
     if (!read_record(walk, &record))
         return KP_STEP_BROKEN;
     if (walk->was_interrupted &&
-        (!has_set_up_frame(walk) ||
+        (!has_set_up_frame(walk) || has_torn_down_frame(walk) ||
          kp_calls_link(walk->unwinder->calls, record.ip, &walk->function) == KP_LINK_IMPOSSIBLE))
         return leave_frameless_function(walk, &record);
     return follow(walk, &record);

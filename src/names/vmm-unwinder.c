@@ -99,15 +99,18 @@ static void complete(void *data, KpSample *sample, const KpSampleExtras *extras)
         return;
     if (sample->mode == KP_MODE_HOST_KERNEL)
         unwinder->callers[n_callers++] = as_caller(&frame);
-    while (n_callers < KP_MAX_CALLERS) {
+    for (bool has_stepped = false; n_callers < KP_MAX_CALLERS; has_stepped = true) {
         uint64_t site = kp_caller_site(as_caller(&frame));
 
         if (!region || site - region->mapping.start >= region->mapping.size_bytes)
             region = kp_vmm_code_find(unwinder->code, extras->vm, site, 0, &later);
-        if (!region || !region->contents ||
-            !kp_cfi_step(region->contents, region->bias, &stack, &frame))
+        /* What is in no code is just a word of the VMM's stack, and must not be stored. */
+        if (!region)
             break;
-        unwinder->callers[n_callers++] = as_caller(&frame);
+        if (has_stepped)
+            unwinder->callers[n_callers++] = as_caller(&frame);
+        if (!region->contents || !kp_cfi_step(region->contents, region->bias, &stack, &frame))
+            break;
     }
     sample->user_callers = unwinder->callers;
     sample->n_user_callers = (uint8_t)n_callers;

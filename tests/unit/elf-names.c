@@ -389,3 +389,31 @@ Test(elf_names, unwinds_through_libc_and_a_signal_as_far_as_the_copy_goes)
     cr_assert_eq(sort_and_signal(SIZE_MAX), 2, "from the cache");
     cr_assert_eq(sort_and_signal(64), 0);
 }
+
+/* At a function's first instruction, with this in the place of its return address. */
+static size_t count_callers(KpVmmUnwinder *unwinder, uint64_t word)
+{
+    uint64_t stack[] = {word, 0, 0, 0};
+#ifdef __aarch64__
+    uint64_t registers[] = {[30] = word, [31] = (uintptr_t)stack, [32] = (uintptr_t)compare};
+#else
+    uint64_t registers[17] = {[7] = (uintptr_t)stack, [8] = (uintptr_t)compare};
+#endif
+    KpSampleExtras extras = {.user_registers = registers,
+                             .user_stack = (const uint8_t *)stack,
+                             .user_stack_bytes = sizeof(stack)};
+    KpSample sample = {.mode = KP_MODE_HOST_USER};
+    KpSampleHooks hooks = kp_vmm_unwinder_hooks(unwinder);
+
+    hooks.complete(hooks.data, &sample, &extras);
+    return sample.n_user_callers;
+}
+
+Test(elf_names, keeps_no_stack_word_that_is_not_code)
+{
+    g_autoptr(KpVmmUnwinder) unwinder = kp_vmm_unwinder_new(NULL);
+
+    kp_vmm_unwinder_follow(unwinder, 0, getpid(), kp_now_ns() + 60 * KP_NS_PER_S);
+    cr_assert_geq(count_callers(unwinder, (uintptr_t)sort_and_signal + 1), 1);
+    cr_assert_eq(count_callers(unwinder, (uintptr_t)&unwinding + 1), 0);
+}

@@ -366,6 +366,49 @@ Test(x86_frames, keep_the_caller_of_a_function_without_one)
     expect(scene, k.handler + BODY, 0, "?");
 }
 
+/* `dispatch` calls `read` through a pointer. */
+static void x86_indirect_frame(Scene *scene, const SceneKernel *k)
+{
+    x86_frame(scene, k->entry + 32, k->dispatch);
+    scene_write(scene, k->read, 0xe5894855, 4);
+    scene_push(scene, scene_call(scene, k->dispatch + 32, 0), 8);
+    FP = scene_push(scene, FP, 24);
+}
+
+Test(x86_frames, take_no_stale_caller_without_the_stack_pointer)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, NO_ORC);
+    SceneKernel k = scene_add_kernel(scene);
+
+    scene_finish(scene);
+    x86_indirect_frame(scene, &k);
+    scene->sp -= 64;
+    scene_push(scene, scene_call(scene, k.read + 32, k.copy), 8);
+    expect(scene, k.copy + BODY, 0, "entry_SYSCALL_64;dispatch;read;");
+
+    scene_store(scene, FP - 16, scene_call(scene, k.write + 32, k.copy));
+    expect(scene, k.copy + BODY, 0, "?");
+    expect(scene, k.copy + BODY, scene->sp, "entry_SYSCALL_64;dispatch;read;");
+}
+
+Test(x86_frames, keep_the_caller_in_an_epilogue)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, NO_ORC);
+    SceneKernel k = scene_add_kernel(scene);
+    uint64_t thunk = scene_function(scene, "__x86_return_thunk", 0);
+    uint64_t ip = k.copy + BODY;
+    const uint64_t epilogues[] = {0xc3, 0xc3c03145d231, 0xe9 | (thunk - ip - 5) << 8};
+
+    scene_finish(scene);
+    x86_indirect_frame(scene, &k);
+    scene_write(scene, k.copy, 0xe5894855, 4);
+    scene_push(scene, scene_call(scene, k.read + 32, k.copy), 8);
+    for (size_t i = 0; i < G_N_ELEMENTS(epilogues); i++) {
+        scene_write(scene, ip, epilogues[i], 8);
+        expect(scene, ip, scene->sp, "entry_SYSCALL_64;dispatch;read;");
+    }
+}
+
 static uint64_t sign(uint64_t address)
 {
     return address ^ UINT64_C(0x5a2b) << 48;
