@@ -151,7 +151,6 @@ static void free_thread(void *data)
 KpCounters *kp_counters_new(GArray *events, KpCountFlags flags)
 {
     KpCounters *counters = g_new0(KpCounters, 1);
-    bool spare_guests = (flags & KP_COUNT_NO_GUEST_PMU) || kp_host_has_mediated_pmu();
 
     counters->events = g_array_ref(events);
     counters->flags = flags;
@@ -168,11 +167,6 @@ KpCounters *kp_counters_new(GArray *events, KpCountFlags flags)
             counters->plans[event->leader].limits = event;
         if (event->problem)
             set_problem(counters, i, event->problem);
-        else if (spare_guests && event->on_core_pmu && event->side != KP_SIDE_HOST)
-            set_problem(counters, i,
-                        "this host gives its PMU to guests, and counting their side would stop "
-                        "VMs from starting\nCount inside the guest, or turn enable_mediated_pmu "
-                        "off.");
     }
     for (guint i = 0; i < events->len; i++)
         counters->plans[i].limits = counters->plans[event_at(counters, i)->leader].limits;

@@ -32,7 +32,6 @@ typedef struct {
 
 typedef enum {
     KP_COUNT_OTHER_THREADS = 1 << 0, /* Also the emulator, I/O and vhost threads. */
-    KP_COUNT_NO_GUEST_PMU = 1 << 1,  /* Implied where a guest counter stops VMs from starting. */
 } KpCountFlags;
 
 typedef struct KpCounters KpCounters;

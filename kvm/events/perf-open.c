@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "kvm/events/event.h"
 #include "kvm/procfs.h"
 
 typedef struct {
@@ -58,7 +59,7 @@ static int open_in_kernel(const struct perf_event_attr *attr, pid_t tid, int cpu
     return (int)syscall(SYS_perf_event_open, &copy, tid, cpu, group_fd, PERF_FLAG_FD_CLOEXEC);
 }
 
-static KpPerfKernel kernel = {open_in_kernel, read};
+static KpPerfKernel kernel = {open_in_kernel, read, kp_host_has_mediated_pmu};
 
 void kp_perf_substitute(KpPerfKernel substitute)
 {
@@ -109,11 +110,30 @@ static bool explain_invalid(const struct perf_event_attr *attr, pid_t tid, int c
     return false;
 }
 
+static bool is_generic(const struct perf_event_attr *attr)
+{
+    return attr->type == PERF_TYPE_HARDWARE || attr->type == PERF_TYPE_HW_CACHE;
+}
+
+/* Asked for each event, since KVM's module can be loaded anew while kvmprof runs. */
+static bool would_stop_vms(const struct perf_event_attr *attr)
+{
+    return !attr->exclude_guest && (is_generic(attr) || attr->type == PERF_TYPE_RAW) &&
+           kernel.has_mediated_pmu();
+}
+
 static void explain(int cause, const struct perf_event_attr *attr, GError **error)
 {
     if (cause == EOPNOTSUPP && attr->exclude_idle) {
         kp_fail(error, KP_ERROR_UNSUPPORTED,
                 "its PMU cannot leave out idle time\nDrop the modifier I.");
+        return;
+    }
+    if (cause == ENOENT && is_generic(attr) && attr->config > UINT32_MAX) {
+        kp_fail(error, KP_ERROR_UNSUPPORTED,
+                "this kind of core lacks it, or the kernel takes no generic event on a hybrid "
+                "host (arm64 before Linux 6.6)\n"
+                "Use the PMU's own name for it, such as cpu_cycles: kvmprof events lists them.");
         return;
     }
     for (size_t i = 0; i < G_N_ELEMENTS(reasons); i++) {
@@ -129,12 +149,17 @@ static void explain(int cause, const struct perf_event_attr *attr, GError **erro
 int kp_perf_open(const struct perf_event_attr *attr, const char *name, pid_t tid, int cpu,
                  int group_fd, GError **error)
 {
-    int fd = kernel.open(attr, tid, cpu, group_fd);
-    int cause = errno;
+    bool is_harmful = would_stop_vms(attr);
+    int fd = is_harmful ? -1 : kernel.open(attr, tid, cpu, group_fd);
+    int cause = is_harmful ? EOPNOTSUPP : errno;
 
-    if (fd >= 0 || !error)
+    if (fd >= 0)
         return fd;
-    if (cause != EINVAL || !explain_invalid(attr, tid, cpu, group_fd, error))
+    if (is_harmful)
+        kp_fail(error, KP_ERROR_UNSUPPORTED,
+                "this host gives its PMU to guests, and counting their side would stop VMs from "
+                "starting\nUse cpu-clock or the modifier H, or turn enable_mediated_pmu off.");
+    else if (cause != EINVAL || !explain_invalid(attr, tid, cpu, group_fd, error))
         explain(cause, attr, error);
 
     g_autofree char *shown = kp_printable(name);

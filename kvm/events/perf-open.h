@@ -3,12 +3,13 @@
 
 #include <glib.h>
 #include <linux/perf_event.h>
+#include <stdbool.h>
 #include <sys/types.h>
 
 /*
  * A close-on-exec descriptor, or -1 with errno kept and the error set to the cause and the fix.
  * Its code is KP_ERROR_UNSUPPORTED if this host lacks the event, and KP_ERROR_NOT_FOUND if the
- * thread has exited or the CPU is offline.
+ * thread has exited or the CPU is offline. An event that would stop VMs from starting is refused.
  */
 int kp_perf_open(const struct perf_event_attr *attr, const char *name, pid_t tid, int cpu,
                  int group_fd, GError **error);
@@ -22,6 +23,7 @@ void kp_perf_set_map_error(GError **error, size_t size_bytes);
 typedef struct {
     int (*open)(const struct perf_event_attr *attr, pid_t tid, int cpu, int group_fd);
     ssize_t (*read)(int fd, void *buffer, size_t size_bytes);
+    bool (*has_mediated_pmu)(void);
 } KpPerfKernel;
 
 void kp_perf_substitute(KpPerfKernel substitute);

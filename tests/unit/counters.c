@@ -25,6 +25,7 @@ static struct {
 static int (*refusal)(const struct perf_event_attr *attr, int group_fd);
 static Reading (*model)(const struct perf_event_attr *attr, pid_t tid);
 static uint64_t n_intervals;
+static bool is_mediated;
 
 static int fake_open(const struct perf_event_attr *attr, pid_t tid, G_GNUC_UNUSED int cpu,
                      int group_fd)
@@ -60,9 +61,14 @@ static ssize_t fake_read(int fd, void *buffer, size_t size_bytes)
     return (ssize_t)(n_words * sizeof(*words));
 }
 
+static bool fake_has_mediated_pmu(void)
+{
+    return is_mediated;
+}
+
 static void substitute(void)
 {
-    kp_perf_substitute((KpPerfKernel){fake_open, fake_read});
+    kp_perf_substitute((KpPerfKernel){fake_open, fake_read, fake_has_mediated_pmu});
 }
 
 TestSuite(counters, .init = substitute);
@@ -216,7 +222,8 @@ Test(counters, leaves_a_mediated_pmu_to_the_guests)
 {
     model = always_running;
     refusal = forbids_guest_counters;
-    g_autofree char *csv = stat_csv((Setup){"intel", "cycles,r1:GH", KP_COUNT_NO_GUEST_PMU});
+    is_mediated = true;
+    g_autofree char *csv = stat_csv((Setup){"intel", "cycles,r1:GH"});
 
     expect_row(csv, "cycles,,,200,,,counted,1.0");
     expect_row(csv, "r1:GH,,,,,,not_supported,");
@@ -285,6 +292,20 @@ Test(counters, explains_each_errno)
     chosen_errno = EOPNOTSUPP;
     expect_refusal((struct perf_event_attr){.exclude_idle = 1}, -1, KP_ERROR_UNSUPPORTED,
                    "modifier I");
+    chosen_errno = ENOENT;
+    expect_refusal((struct perf_event_attr){.config = UINT64_C(8) << 32}, -1, KP_ERROR_UNSUPPORTED,
+                   "such as cpu_cycles");
+}
+
+Test(counters, samples_no_guest_on_a_mediated_pmu)
+{
+    struct perf_event_attr clock = {.type = PERF_TYPE_SOFTWARE, .sample_period = 1000};
+
+    is_mediated = true;
+    chosen_errno = EOPNOTSUPP;
+    expect_refusal((struct perf_event_attr){.exclude_host = 1, .sample_period = 1000}, -1,
+                   KP_ERROR_UNSUPPORTED, "would stop VMs from starting");
+    cr_assert_geq(kp_perf_open(&clock, "cpu-clock", 1, -1, -1, NULL), 0);
 }
 
 static int refuses_members_and_filters(const struct perf_event_attr *attr, int group_fd)
