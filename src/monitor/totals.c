@@ -135,7 +135,10 @@ static void add_thread_time(const KpTotals *totals, const KpThreadTime *time,
 
     KpAccount *account = thread->account;
     KpBudget budget = kp_budget_of(time, interval);
-    kp_budget_add(&account->budgets[thread->role], &budget);
+    KpBudget *sum = &account->budgets[thread->role];
+    kp_budget_add(sum, &budget);
+    /* Polling is not known until a VM has made some exits. That must not hide it for life. */
+    sum->no_halt_polling = budget.no_halt_polling && !sum->ns[KP_PART_HALT_POLLING];
     if (thread->role != KP_ROLE__VCPU)
         return;
 

@@ -4,6 +4,8 @@
 
 #define SUSTAINED_NS (3 * KP_NS_PER_S)
 #define QUIET_NS (15 * 60 * KP_NS_PER_S)
+/* On an overloaded host every VM qualifies, and captures back to back would add to the load. */
+#define HOST_QUIET_NS (60 * KP_NS_PER_S)
 
 const KpAccount *kp_trigger_check(const KpTotals *totals, double threshold, bool is_busy)
 {
@@ -19,7 +21,11 @@ const KpAccount *kp_trigger_check(const KpTotals *totals, double threshold, bool
             (!worst || account->worst_waiting > worst->worst_waiting))
             worst = account;
     }
-    if (worst)
-        worst->quiet_until_ns = totals->now_ns + QUIET_NS;
+    for (guint i = 0; worst && i < totals->accounts->len; i++) {
+        KpAccount *account = totals->accounts->pdata[i];
+        uint64_t quiet_ns = account == worst ? QUIET_NS : HOST_QUIET_NS;
+
+        account->quiet_until_ns = MAX(account->quiet_until_ns, totals->now_ns + quiet_ns);
+    }
     return worst;
 }

@@ -15,6 +15,7 @@ static KpVm vms[N_VMS];
 static KpThread vcpus[N_VMS];
 static GPtrArray *list;
 static KpTotals *totals;
+static uint64_t polling_us; /* 0 stands for not known. */
 
 static void set_up(void)
 {
@@ -53,7 +54,8 @@ static void pass_second(uint64_t waiting_us)
     blame.holder_case = KP_BLAME__HOLDER_VM;
     blame.vm = 1;
     blame.time_us = time.waiting_us = waiting_us;
-    time.guest_us = 1000000 - waiting_us;
+    time.halt_polling_us = polling_us;
+    time.guest_us = 1000000 - waiting_us - polling_us;
     time.first_wait_bucket = 11;
     time.waits = (uint32_t[]){waiting_us / 3000};
     time.blame = (KpBlame *[]){&blame};
@@ -61,7 +63,8 @@ static void pass_second(uint64_t waiting_us)
     time.n_waits = time.n_blame = interval.n_threads = 1;
     interval.start_ns = totals->now_ns;
     interval.end_ns = totals->now_ns + KP_NS_PER_S;
-    interval.has_blame = interval.no_halt_polling = true;
+    interval.has_blame = true;
+    interval.no_halt_polling = !polling_us;
     kp_totals_follow(totals, list);
     KP_SINK_SEND(&totals->sink, INTERVAL, interval, &interval);
 }
@@ -92,6 +95,17 @@ Test(monitor, sums_the_budget_blame_and_waits)
     expect_text("domain=\"a\"", false);
     expect_text("domain=\"b\"", true);
     expect_text("domain=\"c\"", false);
+}
+
+Test(monitor, shows_polling_from_when_it_is_known)
+{
+    pass_second(0);
+    polling_us = 5000;
+    pass_second(0);
+    expect_text("part=\"halt_polling\"} 0.005000\n", true);
+    polling_us = 0;
+    pass_second(0);
+    expect_text("part=\"halt_polling\"} 0.005000\n", true);
 }
 
 Test(monitor, keeps_names_as_text_and_namesakes_apart)
@@ -192,6 +206,22 @@ Test(monitor, triggers_on_lasting_waits_and_then_keeps_quiet)
             g_string_append_printf(fired, "%d ", second);
     }
     cr_assert_str_eq(fired->str, "7 907 ");
+}
+
+Test(monitor, rests_between_captures_when_all_vms_starve)
+{
+    g_autoptr(GString) fired = g_string_new(NULL);
+
+    for (int second = 1; second <= 300; second++) {
+        pass_second(300000);
+        for (guint i = 1; i < N_VMS; i++)
+            ((KpAccount *)totals->accounts->pdata[i])->worst_waiting = 0.3 + 0.1 * i;
+
+        const KpAccount *starved = kp_trigger_check(totals, 0.2, false);
+        if (starved)
+            g_string_append_printf(fired, "%s%d ", starved->record->name, second);
+    }
+    cr_assert_str_eq(fired->str, "c3 b63 a123 ");
 }
 
 static void send_clock(void *time_ns, KpSink *sink)
