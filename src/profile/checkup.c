@@ -59,10 +59,11 @@ static void check_permissions(GArray *checks)
         cap_value_t capability;
         const char *text;
     } wanted[] = {
-        {CAP_PERFMON, strict ? "CAP_PERFMON (blame)" : "CAP_PERFMON (samples, counters, blame)"},
-        {CAP_BPF, "CAP_BPF (blame)"},
+        {CAP_PERFMON, strict ? "CAP_PERFMON (blame, exit times)"
+                             : "CAP_PERFMON (samples, counters, blame, exit times)"},
+        {CAP_BPF, "CAP_BPF (blame, exit times)"},
         {CAP_SYS_ADMIN, strict ? "CAP_SYS_ADMIN (samples, counters, exit times, guest stacks)"
-                               : "CAP_SYS_ADMIN (exit times, guest stacks)"},
+                               : "CAP_SYS_ADMIN (guest stacks)"},
         {CAP_SYS_PTRACE, "CAP_SYS_PTRACE (guest and VMM names)"},
         {CAP_DAC_READ_SEARCH, "CAP_DAC_READ_SEARCH (the same, and KVM's statistics)"},
         {CAP_SYSLOG, "CAP_SYSLOG (host kernel names)"},
@@ -141,7 +142,7 @@ static void check_pmu(GArray *checks)
     }
     if (kp_host_has_mediated_pmu())
         add(checks, "pmu", KP_CHECK_LIMITED,
-            "the PMU is given to guests, so there are no hardware counters\n"
+            "the PMU is given to guests, so hardware counters see only the host\n"
             "Load kvm_intel or kvm_amd with enable_mediated_pmu=0.");
     else if (names->len == 0)
         add(checks, "pmu", KP_CHECK_LIMITED,
