@@ -62,10 +62,14 @@ static bool search_tables(Search *search, uint64_t start, uint64_t end)
         search->n_tables++;
 
         KpLinux *kernel = kp_linux_load(search->memory, (KpGuestPhys){at});
-        if (kernel) {
+        if (!kernel)
+            continue;
+        /* In a large guest each reboot leaves one behind, and they must not use up the room. */
+        if (kernel->has_ended && search->kernels->len >= MAX_KERNELS / 2)
+            kp_linux_free(kernel);
+        else
             g_ptr_array_add(search->kernels, kernel);
-            return true;
-        }
+        return true;
     }
     search->searched_to = end;
     return false;
