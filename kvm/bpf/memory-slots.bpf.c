@@ -139,4 +139,4 @@ int list_slots(struct bpf_iter__task_file *context)
     return 0;
 }
 
-char LICENSE[] SEC("license") = "GPL";
+char LICENSE[] SEC("license") = "Dual MIT/GPL";

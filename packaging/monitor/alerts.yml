@@ -53,7 +53,7 @@ groups:
           description: "On {{ $labels.instance }}, kvmprof exits names the device behind them."
 
       - alert: KvmGuestStopped
-        expr: kvmprof_vm_state{state=~"paused|crashed", reason!~"user|migration|save|dump|.*snapshot"}
+        expr: kvmprof_vm_state{state=~"paused|crashed", reason!~"user|migration|save|dump|.*snapshot|starting up|post-copy"}
         for: 2m
         labels: {severity: critical}
         annotations:
