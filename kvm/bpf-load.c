@@ -2,9 +2,12 @@
 
 #include <bpf/libbpf.h>
 #include <errno.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/error.h"
+
+#define INITIAL_PID_NAMESPACE 0xEFFFFFFCU
 
 static void log_from_libbpf(const char *format, va_list arguments) G_GNUC_PRINTF(1, 0);
 
@@ -29,6 +32,17 @@ bool kp_bpf_prepare(GError **error)
                        "the host's kernel has no BTF, which kvmprof's BPF programs need\n"
                        "Use Linux 5.10 or later, built with CONFIG_DEBUG_INFO_BTF.");
     libbpf_set_print(on_libbpf_message);
+    return true;
+}
+
+bool kp_bpf_require_host_pids(GError **error)
+{
+    struct stat namespace;
+
+    if (stat("/proc/self/ns/pid", &namespace) == 0 && namespace.st_ino != INITIAL_PID_NAMESPACE)
+        return kp_fail(error, KP_ERROR_UNSUPPORTED,
+                       "kvmprof is in a PID namespace, and cannot see the host's tasks\n"
+                       "Run it on the host, or in a container with --pid=host.");
     return true;
 }
 

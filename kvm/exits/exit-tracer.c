@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <linux/perf_event.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -19,7 +18,6 @@
 /* More than the ring holds, and an end to reading one that is refilled as fast. */
 #define MAX_SLOW_PER_READ 4096
 #define SITES_PER_BATCH 1024
-#define INITIAL_PID_NAMESPACE 0xeffffffc
 
 G_STATIC_ASSERT((int)KP_SITE_MSR == (int)KP_EXIT_SITE_KIND__MSR_READ &&
                 (int)KP_SITE_PORT == (int)KP_EXIT_SITE_KIND__PORT_READ &&
@@ -86,17 +84,6 @@ static bool check_layout(const KpExitFormat *format, bool *has_long_header, GErr
            kp_fail(error, KP_ERROR_UNSUPPORTED,
                    "this kernel's kvm_exit tracepoint has fields that kvmprof does not know\n"
                    "Use a newer kvmprof.");
-}
-
-static bool check_namespace(GError **error)
-{
-    struct stat namespace;
-
-    return stat("/proc/self/ns/pid", &namespace) != 0 ||
-           namespace.st_ino == INITIAL_PID_NAMESPACE ||
-           kp_fail(error, KP_ERROR_UNSUPPORTED,
-                   "threads have other ids in this container than in the kernel\n"
-                   "Run kvmprof in the host's pid namespace.");
 }
 
 static void describe_site(const KpExitTracer *tracer, const KpVmRecord *vm,
@@ -191,7 +178,8 @@ KpExitTracer *kp_exit_tracer_new(const KpVms *vms, bool with_callers, uint64_t s
     const KpExitFormat *format = kp_bpf_prepare(error) ? kp_exit_format_of_host(error) : NULL;
     bool has_long_header = false;
 
-    if (!format || !check_layout(format, &has_long_header, error) || !check_namespace(error))
+    if (!format || !check_layout(format, &has_long_header, error) ||
+        !kp_bpf_require_host_pids(error))
         return NULL;
 
     g_autoptr(GHashTable) vcpus = wanted_vcpus(vms);

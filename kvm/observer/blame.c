@@ -1,7 +1,7 @@
 #include "kvm/observer/blame.h"
 
 #include <bpf/bpf.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "kvm/bpf-load.h"
@@ -9,7 +9,6 @@
 #include "kvm/observer/thread-clock.h"
 
 #define BATCH 256
-#define INITIAL_PID_NAMESPACE 0xEFFFFFFCU
 
 struct KpBlamer {
     struct kp_blame_bpf *program;
@@ -18,12 +17,6 @@ struct KpBlamer {
 
 static bool host_is_fit(GError **error)
 {
-    struct stat namespace;
-
-    if (stat("/proc/self/ns/pid", &namespace) == 0 && namespace.st_ino != INITIAL_PID_NAMESPACE)
-        return kp_fail(error, KP_ERROR_UNSUPPORTED,
-                       "kvmprof is in a PID namespace, and cannot see the host's tasks\n"
-                       "Run it on the host, or in a container with --pid=host.");
     if (!kp_host_counts_delay())
         return kp_fail(error, KP_ERROR_UNSUPPORTED,
                        "the host's kernel does not time waits for a CPU\n"
@@ -49,7 +42,7 @@ static bool load(struct kp_blame_bpf *program, size_t n_threads)
 
 KpBlamer *kp_blamer_new(size_t n_threads, GError **error)
 {
-    if (!kp_bpf_prepare(error) || !host_is_fit(error))
+    if (!kp_bpf_prepare(error) || !kp_bpf_require_host_pids(error) || !host_is_fit(error))
         return NULL;
 
     struct kp_blame_bpf *program = kp_blame_bpf__open();
