@@ -94,12 +94,24 @@ void kp_perf_sample_settle_side(KpSample *sample, const struct perf_event_attr *
                    attr->exclude_host != attr->exclude_guest;
 
     if (filters && in_guest != attr->exclude_host) {
-        sample->mode = in_guest ? KP_MODE_HOST_KERNEL : KP_MODE_GUEST_KERNEL;
+        KpMode guest_mode = attr->exclude_kernel ? KP_MODE_GUEST_USER : KP_MODE_GUEST_KERNEL;
+
+        sample->mode = in_guest ? KP_MODE_HOST_KERNEL : guest_mode;
         sample->address = 0;
     } else if (!filters && in_guest && !header_tells_side) {
         sample->mode = KP_MODE_UNKNOWN;
         sample->address = 0;
     }
+}
+
+void kp_perf_sample_settle_guest_mode(KpSample *sample, KpMode *last_seen)
+{
+    if (!kp_mode_is_guest(sample->mode))
+        return;
+    if (sample->address)
+        *last_seen = sample->mode;
+    else if (kp_mode_is_guest(*last_seen))
+        sample->mode = *last_seen;
 }
 
 /* A generic event has its kind of core in the top half of its config. */

@@ -65,6 +65,11 @@ size_t kp_perf_sample_read_callers(const KpPerfLayout *layout, const uint64_t *b
  */
 void kp_perf_sample_settle_side(KpSample *sample, const struct perf_event_attr *attr,
                                 bool header_tells_side);
+/*
+ * A guest's sample that lost its address so takes the mode of the last one that did not.
+ * `last_seen` is kept for each event of each thread, and starts as KP_MODE_UNKNOWN.
+ */
+void kp_perf_sample_settle_guest_mode(KpSample *sample, KpMode *last_seen);
 
 /* Whether two events count one thing and never at once: on two sides, or on two kinds of core. */
 bool kp_perf_attrs_are_halves(const struct perf_event_attr *a, const struct perf_event_attr *b);

@@ -21,6 +21,8 @@
 typedef struct {
     int fd;
     uint64_t id;
+    const KpPlannedEvent *planned;
+    KpMode last_guest_mode;
 } OpenEvent;
 
 /* One thread's events. They share a ring, which the kernel does not allow across threads. */
@@ -70,26 +72,25 @@ static const uint64_t *keep_callers(KpSampler *sampler, const uint64_t *callers,
     return n_callers ? memcpy(kept, callers, n_callers * sizeof(*callers)) : NULL;
 }
 
-static const KpPlannedEvent *event_with_id(const Probe *probe, uint64_t id)
+static OpenEvent *event_with_id(Probe *probe, uint64_t id)
 {
-    const GArray *events = probe->sampler->plan->events;
-
-    for (unsigned i = 0; i < events->len; i++)
+    for (unsigned i = 0; i < probe->sampler->plan->events->len; i++)
         if (probe->events[i].fd >= 0 && probe->events[i].id == id)
-            return &g_array_index(events, KpPlannedEvent, i);
+            return &probe->events[i];
     return NULL;
 }
 
-static void read_sample(const Probe *probe, const struct perf_event_header *record, uint64_t id)
+static void read_sample(Probe *probe, const struct perf_event_header *record, uint64_t id)
 {
     KpSampler *sampler = probe->sampler;
-    const KpPlannedEvent *event = event_with_id(probe, id);
+    OpenEvent *event = event_with_id(probe, id);
     KpSampleExtras extras = {probe->vm};
     KpSample sample;
 
-    if (!event || !kp_planned_event_read(event, record, &sample, &extras))
+    if (!event || !kp_planned_event_read(event->planned, record, &sample, &extras))
         return;
     sample.thread = probe->thread;
+    kp_perf_sample_settle_guest_mode(&sample, &event->last_guest_mode);
     if (probe->encrypted && kp_mode_is_guest(sample.mode)) {
         sample.mode = KP_MODE_GUEST_KERNEL;
         sample.address = 0;
@@ -110,7 +111,7 @@ static void read_sample(const Probe *probe, const struct perf_event_header *reco
 
 static void on_ring_record(void *data, const struct perf_event_header *record)
 {
-    const Probe *probe = data;
+    Probe *probe = data;
     const uint64_t *body = (const uint64_t *)(record + 1);
 
     if (record->type == PERF_RECORD_SAMPLE)
@@ -255,7 +256,10 @@ static bool follow_thread(KpSampler *sampler, const KpVm *vm, const KpThread *th
     *probe = (Probe){sampler, vm->record.vm, thread->record.thread, vm->record.encrypted,
                      sampler->generation};
     for (unsigned i = 0; i < n_events; i++)
-        probe->events[i].fd = -1;
+        probe->events[i] =
+            (OpenEvent){.fd = -1,
+                        .planned = &g_array_index(sampler->plan->events, KpPlannedEvent, i),
+                        .last_guest_mode = KP_MODE_UNKNOWN};
     g_hash_table_insert(sampler->probes, key, probe);
     if (open_probe(probe, thread, &cause))
         return true;

@@ -181,3 +181,27 @@ Test(perf_sample, the_event_decides_the_side)
         cr_assert_eq(sample.address, cases[i].keeps_address, "case %zu", i);
     }
 }
+
+Test(perf_sample, a_skid_into_the_host_keeps_the_guests_last_mode)
+{
+    static const KpMode steps[][2] = {
+        {KP_MODE_HOST_KERNEL, KP_MODE_GUEST_KERNEL},  {KP_MODE_GUEST_USER, KP_MODE_GUEST_USER},
+        {KP_MODE_HOST_KERNEL, KP_MODE_GUEST_USER},    {KP_MODE_HOST_KERNEL, KP_MODE_GUEST_USER},
+        {KP_MODE_GUEST_KERNEL, KP_MODE_GUEST_KERNEL}, {KP_MODE_HOST_KERNEL, KP_MODE_GUEST_KERNEL},
+    };
+    struct perf_event_attr attr = {.type = PERF_TYPE_HARDWARE, .exclude_host = 1};
+    KpMode last_seen = KP_MODE_UNKNOWN;
+
+    for (size_t i = 0; i < G_N_ELEMENTS(steps); i++) {
+        KpSample sample = {.address = 1, .mode = steps[i][0]};
+
+        kp_perf_sample_settle_side(&sample, &attr, true);
+        kp_perf_sample_settle_guest_mode(&sample, &last_seen);
+        cr_assert_eq(sample.mode, steps[i][1], "step %zu", i);
+    }
+
+    KpSample first = {.address = 1, .mode = KP_MODE_HOST_KERNEL};
+    attr.exclude_kernel = 1;
+    kp_perf_sample_settle_side(&first, &attr, true);
+    cr_assert_eq(first.mode, KP_MODE_GUEST_USER);
+}
