@@ -29,15 +29,15 @@ typedef struct {
 struct KpHostReader {
     char *root;
     bool with_evidence;
-    KpKeptFile stat, vmstat, diskstats, io_pressure, memory_pressure, online;
+    KpKeptFile stat, vmstat, diskstats, io_pressure, memory_pressure, online, numa_balancing;
     GString *text;
     KpHostLoad load;
 
     GArray *ticks;                     /* CpuTicks by CPU */
     GArray *busy, *interrupts, *steal; /* uint32_t by CPU */
     char *online_text;
-    GArray *cpus, *cores, *nodes; /* uint32_t */
-    GHashTable *disks;            /* Disk by device number */
+    GArray *cpus, *cores, *nodes, *isolated; /* uint32_t */
+    GHashTable *disks;                       /* Disk by device number */
     GPtrArray *busy_disks;
     uint64_t numa_faults, swapped_in_pages;
     /* As they stood when disks or memory last mattered. */
@@ -251,6 +251,11 @@ static void read_nodes(KpHostReader *reader)
 
 static void read_topology(KpHostReader *reader)
 {
+    char text[4096];
+
+    kp_read_path(text, sizeof(text), "%s/sys/devices/system/cpu/isolated", reader->root);
+    g_array_unref(reader->isolated);
+    reader->isolated = kp_cpu_list_parse(text) ?: numbers_new();
     g_array_unref(reader->cpus);
     reader->cpus = kp_cpu_list_parse(reader->online_text) ?: numbers_new();
     g_array_set_size(reader->cores, reader->cpus->len);
@@ -268,11 +273,14 @@ static void read_topology(KpHostReader *reader)
 
 bool kp_host_reader_topology(KpHostReader *reader, KpHostSettings *settings)
 {
+    uint32_t balancing_before = settings->numa_balancing;
     char text[4096];
 
+    kp_kept_file_read(&reader->numa_balancing, text, sizeof(text));
+    settings->numa_balancing = strtoul(text, NULL, 10);
     kp_kept_file_read(&reader->online, text, sizeof(text));
     if (g_strcmp0(text, reader->online_text) == 0)
-        return false;
+        return settings->numa_balancing != balancing_before;
     g_free(reader->online_text);
     reader->online_text = g_strdup(text);
     read_topology(reader);
@@ -280,6 +288,8 @@ bool kp_host_reader_topology(KpHostReader *reader, KpHostSettings *settings)
     settings->cpus = (uint32_t *)reader->cpus->data;
     settings->cores = (uint32_t *)reader->cores->data;
     settings->nodes = (uint32_t *)reader->nodes->data;
+    settings->n_isolated = reader->isolated->len;
+    settings->isolated = (uint32_t *)reader->isolated->data;
     return true;
 }
 
@@ -296,6 +306,7 @@ KpHostReader *kp_host_reader_new(const char *root, bool with_evidence)
         .io_pressure = kp_kept_file("%s/proc/pressure/io", root),
         .memory_pressure = kp_kept_file("%s/proc/pressure/memory", root),
         .online = kp_kept_file("%s/sys/devices/system/cpu/online", root),
+        .numa_balancing = kp_kept_file("%s/proc/sys/kernel/numa_balancing", root),
         .text = g_string_new(NULL),
         .ticks = g_array_new(FALSE, TRUE, sizeof(CpuTicks)),
         .busy = numbers_new(),
@@ -304,6 +315,7 @@ KpHostReader *kp_host_reader_new(const char *root, bool with_evidence)
         .cpus = numbers_new(),
         .cores = numbers_new(),
         .nodes = numbers_new(),
+        .isolated = numbers_new(),
         .disks = g_hash_table_new_full(NULL, NULL, NULL, g_free),
         .busy_disks = g_ptr_array_new(),
     };
@@ -312,10 +324,11 @@ KpHostReader *kp_host_reader_new(const char *root, bool with_evidence)
 
 void kp_host_reader_free(KpHostReader *reader)
 {
-    KpKeptFile *files[] = {&reader->stat,        &reader->vmstat,          &reader->diskstats,
-                           &reader->io_pressure, &reader->memory_pressure, &reader->online};
+    KpKeptFile *files[] = {&reader->stat,          &reader->vmstat,          &reader->diskstats,
+                           &reader->io_pressure,   &reader->memory_pressure, &reader->online,
+                           &reader->numa_balancing};
     GArray *arrays[] = {reader->ticks, reader->busy,  reader->interrupts, reader->steal,
-                        reader->cpus,  reader->cores, reader->nodes};
+                        reader->cpus,  reader->cores, reader->nodes,      reader->isolated};
 
     for (size_t i = 0; i < G_N_ELEMENTS(files); i++)
         kp_kept_file_clear(files[i]);

@@ -21,7 +21,7 @@ typedef struct KpHostReader KpHostReader;
 KpHostReader *kp_host_reader_new(const char *root, bool with_evidence);
 /* What happened since the last call. The message lasts until the next. */
 KpHostLoad *kp_host_reader_read(KpHostReader *reader, uint64_t wall_ns, KpHostHints *hints);
-/* Fills in the CPUs that are online. True if they differ from those of the last call. */
+/* Fills in the CPUs and NUMA balancing. True if they differ from those of the last call. */
 bool kp_host_reader_topology(KpHostReader *reader, KpHostSettings *settings);
 void kp_host_reader_free(KpHostReader *reader);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpHostReader, kp_host_reader_free)

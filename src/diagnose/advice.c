@@ -42,15 +42,6 @@ static void advise_migration(KpCase *c, const KpDiagnosis *vm)
            kp_say(c, "Move %s to a host with more room.", kp_say_name(c, vm->record->name)));
 }
 
-static bool has_room(const GArray *cpus, const KpDiagnosis *vm, const GPtrArray *threads)
-{
-    uint64_t run_ns = 0;
-
-    for (guint i = 0; i < threads->len; i++)
-        run_ns += kp_budget_run_ns(&((const KpThreadDiagnosis *)threads->pdata[i])->budget);
-    return kp_share(run_ns, vm->duration_ns) <= MOST_LOAD * cpus->len;
-}
-
 static bool try_pinning(KpCase *c, const KpDiagnosis *vm, const GPtrArray *threads,
                         const KpThreadDiagnosis *victim)
 {
@@ -59,7 +50,7 @@ static bool try_pinning(KpCase *c, const KpDiagnosis *vm, const GPtrArray *threa
 
     const KpThreadDiagnosis *first = threads->pdata[0];
     g_autoptr(GArray) free_cpus = kp_free_cpus(c->host, victim, first->cpu);
-    return has_room(free_cpus, vm, threads) &&
+    return kp_threads_load(vm, threads) <= MOST_LOAD * free_cpus->len &&
            offer(c, kp_remedy_pin(c, vm, threads, free_cpus),
                  kp_say(c, "Move %s's %s to %s.", kp_say_name(c, vm->record->name),
                         kp_say_threads(c, threads), kp_say_cpus(c, free_cpus)));
@@ -212,7 +203,10 @@ static void against_disk_users(KpCase *c)
         advise_words(
             c, kp_say(c, "Slow down %s (process %d), or run it later.", name, heaviest->task->pid));
     else if (!offer(c, kp_remedy_limit_disk(c, heaviest->vm, disk, half),
-                    kp_say(c, "Limit %s to half of its requests.", name)))
+                    kp_say(c,
+                           "Limit %s to half of its requests. The undo assumes that it has no "
+                           "limit on that disk now.",
+                           name)))
         advise_words(c, kp_say(c, "Limit the I/O of %s, or move its disk.", name));
 }
 
@@ -251,6 +245,18 @@ static void against_polling(KpCase *c)
 
     advise(c, limit_ns ? remedy : (KpRemedy){0},
            "If CPU time matters more than wake-up latency, turn polling off for the whole host.");
+}
+
+static void against_numa_balancing(KpCase *c)
+{
+    uint32_t mode = c->host->sums->settings->numa_balancing;
+
+    advise(c,
+           (KpRemedy){"sysctl kernel.numa_balancing=0",
+                      kp_say(c, "sysctl kernel.numa_balancing=%u", mode ?: 1)},
+           kp_say(c,
+                  "Turn NUMA balancing off, and bind each VM's memory to the node of its vCPUs.%s",
+                  mode ? "" : " The undo assumes that its mode is 1."));
 }
 
 static void against_pause(KpCase *c)
@@ -315,8 +321,7 @@ void kp_give_advice(KpCase *c)
                       c->name));
         break;
     case KP_CAUSE_NUMA_BALANCING:
-        advise(c, (KpRemedy){"sysctl kernel.numa_balancing=0", "sysctl kernel.numa_balancing=1"},
-               "Turn NUMA balancing off, and bind each VM's memory to the node of its vCPUs.");
+        against_numa_balancing(c);
         break;
     case KP_CAUSE_PAUSE:
         against_pause(c);

@@ -1,4 +1,5 @@
 #include "base/units.h"
+#include "kvm/procfs.h"
 #include "src/diagnose/timed-exits.h"
 #include "src/diagnose/verdict.h"
 
@@ -184,6 +185,14 @@ static void cpu_clear(void *cpu)
     g_array_unref(((KpCpuDiagnosis *)cpu)->users);
 }
 
+static bool is_isolated(const KpHostSettings *settings, uint32_t cpu)
+{
+    for (size_t i = 0; i < MIN(settings->n_isolated, KP_MAX_CPUS); i++)
+        if (settings->isolated[i] == cpu)
+            return true;
+    return false;
+}
+
 static GArray *list_cpus(const KpHostSums *sums)
 {
     const KpHostSettings *settings = sums->settings;
@@ -196,6 +205,7 @@ static GArray *list_cpus(const KpHostSums *sums)
             .cpu = settings->cpus[i],
             .core = settings->cores[i],
             .node = settings->nodes[i],
+            .isolated = is_isolated(settings, settings->cpus[i]),
             .busy = kp_share(sum->busy_ns, sum->observed_ns),
             .interrupts = kp_share(sum->interrupts_ns, sum->observed_ns),
             .steal = kp_share(sum->steal_ns, sum->observed_ns),

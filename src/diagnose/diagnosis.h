@@ -91,6 +91,13 @@ typedef struct {
     const char *detail; /* The device or register behind most of them, or NULL. */
 } KpExitSum;
 
+/* A waiting VM that itself runs more than the VM that it waits for most, on the same CPUs. */
+typedef struct {
+    const KpHolder *over; /* NULL if it does not. */
+    double own_cpus;
+    double their_cpus;
+} KpLead;
+
 /* A next step. Its texts are printable, and its commands are quoted for a shell. */
 typedef struct {
     char *text;
@@ -127,6 +134,7 @@ typedef struct {
     double loss; /* The share of time that the verdict's cause cost; 0 if it is healthy. */
     const KpThreadDiagnosis *worst; /* The thread that the verdict is about, or NULL. */
     const KpHolder *culprit;        /* NULL unless the verdict names one. */
+    KpLead lead;
 
     /* Printable. NULL until kp_diagnosis_explain(). */
     char *sentence;
@@ -140,7 +148,8 @@ typedef struct {
     uint32_t cpu;
     uint32_t core; /* The lowest CPU of its core. */
     uint32_t node;
-    double busy; /* Shares of the time. It includes the next two. */
+    bool isolated; /* Set aside, as by isolcpus. */
+    double busy;   /* Shares of the time. It includes the next two. */
     double interrupts;
     double steal;
     GArray *users; /* KpHolder: the VMs seen on it, with shares of its time, largest first. */

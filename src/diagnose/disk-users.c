@@ -59,7 +59,8 @@ static bool may_use(const KpHostTask *task, const KpDiskLoad *disk)
 
 static double rate_of(const KpDiskUser *user)
 {
-    return kp_rate(user->read_bytes + user->written_bytes, user->duration_ns);
+    return kp_rate(user->read_bytes + user->written_bytes, user->duration_ns) +
+           KP_REQUEST_COST_BYTES * kp_rate(user->requests, user->duration_ns);
 }
 
 static int heaviest_first(const void *a, const void *b)

@@ -3,6 +3,9 @@
 
 #include "src/diagnose/sums.h"
 
+/* A request takes a disk about as long as this many bytes: less on flash, more on a spindle. */
+#define KP_REQUEST_COST_BYTES 65536
+
 typedef struct {
     const char *name;
     const KpDiagnosis *vm; /* NULL for a host task. */

@@ -139,8 +139,14 @@ static const char *disk_user(KpCase *c, const KpDiskUser *user)
         g_ptr_array_add(
             deeds, (char *)kp_say(c, "wrote %s",
                                   kp_say_byte_rate(c, user->written_bytes, user->duration_ns)));
-    return kp_say(c, "%s%s %s", user->vm ? "" : "the host's ", kp_say_name(c, user->name),
-                  kp_say_list(c, deeds));
+
+    bool are_small =
+        user->requests > (user->read_bytes + user->written_bytes) / KP_REQUEST_COST_BYTES;
+    return kp_say(c, "%s%s %s%s", user->vm ? "" : "the host's ", kp_say_name(c, user->name),
+                  kp_say_list(c, deeds),
+                  are_small ? kp_say(c, " in %.0f requests a second",
+                                     kp_rate(user->requests, user->duration_ns))
+                            : "");
 }
 
 static void add_disk(KpCase *c)

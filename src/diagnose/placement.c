@@ -49,7 +49,7 @@ double kp_cpus_busy(const KpHostDiagnosis *host, const GArray *cpus)
     unsigned count = 0;
 
     KP_EACH (KpCpuDiagnosis, cpu, host->cpus)
-        if (!cpus || kp_cpus_hold(cpus, cpu->cpu)) {
+        if (cpus ? kp_cpus_hold(cpus, cpu->cpu) : !cpu->isolated) {
             sum += cpu->busy;
             count++;
         }
@@ -65,7 +65,10 @@ bool kp_thread_is_pinned(const KpThreadDiagnosis *thread, const KpHostDiagnosis 
 {
     g_autoptr(GArray) cpus = kp_thread_cpus(thread);
 
-    return cpus->len && cpus->len < host->cpus->len;
+    KP_EACH (KpCpuDiagnosis, cpu, host->cpus)
+        if (cpus->len && !cpu->isolated && !kp_cpus_hold(cpus, cpu->cpu))
+            return true;
+    return false;
 }
 
 static bool may_run_on(const KpThreadDiagnosis *thread, const GArray *cpus)
@@ -89,12 +92,23 @@ GPtrArray *kp_threads_on(const KpDiagnosis *vm, const GArray *cpus, const KpThre
     return threads;
 }
 
+double kp_threads_load(const KpDiagnosis *vm, const GPtrArray *threads)
+{
+    uint64_t run_ns = 0;
+
+    for (guint i = 0; i < threads->len; i++)
+        run_ns += kp_budget_run_ns(&((const KpThreadDiagnosis *)threads->pdata[i])->budget);
+    return kp_share(run_ns, vm->duration_ns);
+}
+
 static void add_cores(GHashTable *cores, const KpHostDiagnosis *host,
                       const KpThreadDiagnosis *thread)
 {
-    g_autoptr(GArray) cpus = kp_thread_cpus(thread);
+    if (!kp_thread_is_pinned(thread, host))
+        return;
 
-    for (guint i = 0; i < cpus->len && cpus->len < host->cpus->len; i++) {
+    g_autoptr(GArray) cpus = kp_thread_cpus(thread);
+    for (guint i = 0; i < cpus->len; i++) {
         const KpCpuDiagnosis *cpu = kp_host_cpu(host, g_array_index(cpus, uint32_t, i));
 
         if (cpu)
@@ -122,7 +136,7 @@ GArray *kp_free_cpus(const KpHostDiagnosis *host, const KpThreadDiagnosis *victi
 
     add_cores(used, host, victim);
     KP_EACH (KpCpuDiagnosis, cpu, host->cpus)
-        if (!(cpu->busy < FREE_CPU))
+        if (cpu->isolated || !(cpu->busy < FREE_CPU))
             g_hash_table_add(used, GUINT_TO_POINTER(cpu->core));
 
     g_autoptr(GArray) anywhere = cpus_outside(host, used, NULL);

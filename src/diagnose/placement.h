@@ -10,18 +10,20 @@ GArray *kp_thread_cpus(const KpThreadDiagnosis *thread);
 bool kp_cpus_hold(const GArray *cpus, uint32_t cpu);
 /* NULL if that CPU is not online. */
 const KpCpuDiagnosis *kp_host_cpu(const KpHostDiagnosis *host, uint32_t cpu);
-/* The mean over these CPUs, or over all with NULL. NAN if none is known. */
+/* The mean over these CPUs, or with NULL over all but the isolated. NAN if none is known. */
 double kp_cpus_busy(const KpHostDiagnosis *host, const GArray *cpus);
 bool kp_host_is_full(const KpHostDiagnosis *host);
 
-/* Whether some CPUs are closed to it. */
+/* Whether some CPUs are closed to it, other than the isolated ones. */
 bool kp_thread_is_pinned(const KpThreadDiagnosis *thread, const KpHostDiagnosis *host);
 /* The KpThreadDiagnosis of `vm` that are busy and may run on one of `cpus`, but for `spared`. */
 GPtrArray *kp_threads_on(const KpDiagnosis *vm, const GArray *cpus,
                          const KpThreadDiagnosis *spared);
+/* How many CPUs these threads of `vm` keep busy. */
+double kp_threads_load(const KpDiagnosis *vm, const GPtrArray *threads);
 /*
- * Idle CPUs with idle siblings, in cores that a pinned `victim` does not use. Where there is a
- * choice, they are on the NUMA node of `near_cpu`, and no vCPU is pinned to them.
+ * The CPUs of idle cores that are not isolated, and that a pinned `victim` does not use. Where
+ * there is a choice, they are on the NUMA node of `near_cpu`, and no vCPU is pinned to them.
  */
 GArray *kp_free_cpus(const KpHostDiagnosis *host, const KpThreadDiagnosis *victim,
                      uint32_t near_cpu);

@@ -57,6 +57,14 @@ static const char *second_vm(KpCase *c, Subject subject)
     return "";
 }
 
+static const char *takes_more(KpCase *c)
+{
+    const KpLead *lead = &c->vm->lead;
+
+    return kp_say(c, "%s itself takes more than %s: %.0f%% of a CPU to %.0f%%.", c->name,
+                  kp_say_name(c, lead->over->name), 100 * lead->own_cpus, 100 * lead->their_cpus);
+}
+
 static const char *who_took_it(KpCase *c, Subject subject)
 {
     const KpHolder *culprit = c->vm->culprit;
@@ -64,14 +72,17 @@ static const char *who_took_it(KpCase *c, Subject subject)
 
     if (c->vm->verdict == KP_VERDICT_UNKNOWN)
         return "Who took that time is not known.";
+    if (c->vm->verdict == KP_VERDICT_OVERCOMMIT && c->vm->lead.over)
+        return kp_say(c, "No other VM is to blame, as %s", takes_more(c));
     if (c->vm->verdict == KP_VERDICT_OVERCOMMIT)
         return kp_say(c, "%s, and no VM takes more than a fair share.",
                       kp_host_is_full(c->host) ? "The host is full" : "Its CPUs are crowded");
     if (!culprit)
         return "Many small host tasks took most of that.";
     if (c->vm->verdict == KP_VERDICT_NEIGHBOUR)
-        return kp_say(c, "%s took %s of that%s.", kp_say_name(c, culprit->name), share,
-                      second_vm(c, subject));
+        return kp_say(c, "%s took %s of that%s.%s", kp_say_name(c, culprit->name), share,
+                      second_vm(c, subject),
+                      c->vm->lead.over ? kp_say(c, " But %s", takes_more(c)) : "");
     if (c->vm->verdict == KP_VERDICT_HOST_TASK)
         return kp_say(c, "The host's %s took %s of that.", kp_say_name(c, culprit->name), share);
     if (culprit->own_thread && culprit->own_thread->role != KP_ROLE__VCPU)

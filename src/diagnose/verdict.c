@@ -33,6 +33,9 @@
 #define RIVAL_SHARE 0.05
 #define CULPRIT_SHARE 0.25
 #define CROWD 3
+/* Times what its main rival runs: from which a VM is said to take more, and has no culprit. */
+#define LEAD 1.25
+#define CLEAR_LEAD 1.75
 
 typedef struct {
     KpVerdict verdict;
@@ -40,6 +43,7 @@ typedef struct {
     double loss;
     const KpThreadDiagnosis *thread;
     const KpHolder *culprit;
+    KpLead lead;
 } Finding;
 
 const char *kp_verdict_name(KpVerdict verdict)
@@ -121,6 +125,27 @@ static bool is_overcommit(const KpDiagnosis *vm, const KpHostDiagnosis *host,
            (kp_host_is_full(host) && (n_rivals > 1 || !kp_thread_is_pinned(victim, host)));
 }
 
+static KpLead find_lead(const KpDiagnosis *vm, const KpHostDiagnosis *host,
+                        const KpThreadDiagnosis *victim, const KpHolder *holder)
+{
+    const KpDiagnosis *rival = holder ? kp_host_diagnosis_find(host, holder->vm->vm) : NULL;
+    if (!rival || kp_budget_run_ns(&victim->budget) <= holder->ns)
+        return (KpLead){0};
+
+    g_autoptr(GArray) cpus = kp_thread_cpus(victim);
+    g_autoptr(GPtrArray) own = kp_threads_on(vm, cpus, NULL);
+    g_autoptr(GPtrArray) theirs = kp_threads_on(rival, cpus, NULL);
+    KpLead lead = {holder, kp_threads_load(vm, own),
+                   MAX(kp_threads_load(rival, theirs), share_of(vm, holder->ns))};
+    return lead.own_cpus > LEAD * lead.their_cpus ? lead : (KpLead){0};
+}
+
+/* A large VM runs more than a small one anyway, so the thread itself must be ahead too. */
+static bool is_clear(KpLead lead, const KpThreadDiagnosis *victim)
+{
+    return lead.over && kp_share(kp_budget_run_ns(&victim->budget), lead.over->ns) > CLEAR_LEAD;
+}
+
 static void name_holder(const KpDiagnosis *vm, const KpHostDiagnosis *host, Finding *finding)
 {
     const KpThreadDiagnosis *victim = finding->thread;
@@ -141,11 +166,15 @@ static void name_holder(const KpDiagnosis *vm, const KpHostDiagnosis *host, Find
         finding->verdict = KP_VERDICT_HOST_TASK;
         if (tasks.largest && kp_share(tasks.largest->ns, tasks.ns) >= CULPRIT_SHARE)
             finding->culprit = tasks.largest;
-    } else if (is_overcommit(vm, host, victim, vms)) {
-        finding->verdict = KP_VERDICT_OVERCOMMIT;
     } else {
-        finding->verdict = KP_VERDICT_NEIGHBOUR;
-        finding->culprit = vms.largest;
+        KpLead lead = find_lead(vm, host, victim, vms.largest);
+        bool is_hog = is_clear(lead, victim);
+        bool has_culprit = !is_hog && !is_overcommit(vm, host, victim, vms);
+
+        finding->verdict = has_culprit ? KP_VERDICT_NEIGHBOUR : KP_VERDICT_OVERCOMMIT;
+        finding->culprit = has_culprit ? vms.largest : NULL;
+        if (is_hog || has_culprit)
+            finding->lead = lead;
     }
 }
 
@@ -240,13 +269,25 @@ static bool exits_are_faults(const KpDiagnosis *vm, const KpHostDiagnosis *host)
     return kp_share(fault_ns, all_ns) >= FAULT_SHARE;
 }
 
+/* The share of time for which even the busiest vCPU wanted no CPU. */
+static double least_rest(const KpDiagnosis *vm)
+{
+    double least = vm->n_vcpus ? 1 : 0;
+
+    for (guint i = 0; i < vm->n_vcpus; i++) {
+        const KpBudget *budget = &g_array_index(vm->threads, KpThreadDiagnosis, i).budget;
+
+        least = MIN(least, kp_share(budget->ns[KP_PART_IDLE] + budget->ns[KP_PART_BLOCKED],
+                                    kp_budget_total_ns(budget)));
+    }
+    return least;
+}
+
 /* A vCPU that waits for a page or a disk halts, so these are found in the VM's pressure. */
 static Finding find_stall(const KpDiagnosis *vm, const KpHostDiagnosis *host, Finding overhead)
 {
     double memory = share_of(vm, vm->memory_stall_ns);
-    double not_running = kp_share(vm->budget.ns[KP_PART_IDLE] + vm->budget.ns[KP_PART_BLOCKED],
-                                  kp_budget_total_ns(&vm->budget));
-    double io = MIN(share_of(vm, vm->io_stall_ns), not_running);
+    double io = MIN(share_of(vm, vm->io_stall_ns), least_rest(vm));
 
     /* Paging shows as exits and as waits for a disk too. */
     if (memory >= MEMORY_STALL || kp_fetch_rate(vm) >= FETCHES_PER_S)
@@ -307,4 +348,5 @@ void kp_judge(KpDiagnosis *vm, const KpHostDiagnosis *host)
     vm->loss = finding.loss;
     vm->worst = finding.thread;
     vm->culprit = finding.culprit;
+    vm->lead = finding.lead;
 }

@@ -48,7 +48,10 @@ declare victim_load rival_load weight culprit bystander_load
 for ((trial = 1; trial <= trials; trial++)); do
     plan
     plant
-    found=$(kvmprof why "$victim" --duration "$duration" --no-guest-memory --format json |
+    asked=$victim
+    # A rival with the smaller weight gets a third of the CPU, so it is the one that suffers.
+    if [[ $culprit == "$rival" ]] && ((weight < 100)); then asked=$rival culprit=$victim; fi
+    found=$(kvmprof why "$asked" --duration "$duration" --no-guest-memory --format json |
         jq -r '"\(.culprit.name) \(.verdict)"')
     [[ $culprit != sha256sum ]] || kill $!
     case ${found% *} in
@@ -56,8 +59,8 @@ for ((trial = 1; trial <= trials; trial++)); do
     null) ;;
     *) wronged=$((wronged + 1)) ;;
     esac
-    echo "$trial: $victim ($victim_load) on CPU $cpu, $culprit ($rival_load, weight $weight)," \
-        "$bystander ($bystander_load) on CPU $bystander_cpu: $found"
+    echo "$trial: $victim ($victim_load) on CPU $cpu, $rival ($rival_load, weight $weight)," \
+        "$bystander ($bystander_load) on CPU $bystander_cpu: $asked by $culprit, found $found"
 done
 echo "named the culprit in $named of $trials, and blamed a bystander in $wronged"
 ((named * 100 > trials * 95 && wronged == 0))

@@ -64,6 +64,16 @@ Test(advice, prefers_cpus_of_the_same_node_that_no_vcpu_is_pinned_to)
     scene_expect_advice(scene, "virsh vcpupin batch 0 2 --live", "virsh vcpupin batch 0 1 --live");
 }
 
+Test(advice, leaves_isolated_cpus_and_their_siblings_alone)
+{
+    g_autoptr(Scene) scene = neighbours("libvirt", "batch");
+
+    scene->cores[3] = 2;
+    scene->settings.n_isolated = 1;
+    scene->settings.isolated = (uint32_t[]){3};
+    scene_expect_advice(scene, "virsh vcpupin batch 0 0 --live", "virsh vcpupin batch 0 1 --live");
+}
+
 Test(advice, lowers_a_weight_where_no_cpu_is_free)
 {
     g_autoptr(Scene) scene = neighbours("libvirt", "batch");

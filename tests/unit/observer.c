@@ -295,7 +295,11 @@ Test(host_load, reads_cpus_disks_and_topology, .init = make_root, .fini = remove
     put("sys/devices/system/cpu/cpu2/topology/thread_siblings_list", "0,2\n");
     put("sys/devices/system/node/has_cpu", "1\n");
     put("sys/devices/system/node/node1/cpulist", "0,2\n");
+    put("sys/devices/system/cpu/isolated", "2\n");
+    put("proc/sys/kernel/numa_balancing", "3\n");
     cr_assert(kp_host_reader_topology(reader, &settings));
+    cr_assert(settings.n_isolated == 1 && settings.isolated[0] == 2);
+    cr_assert_eq(settings.numa_balancing, 3);
     cr_assert(settings.n_cpus == 2 && settings.cores[1] == 0 && settings.nodes[1] == 1);
     cr_assert_not(kp_host_reader_topology(reader, &settings));
 }

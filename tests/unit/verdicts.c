@@ -274,6 +274,11 @@ Test(verdicts, numa_balancing_is_the_hosts_doing)
     scene_play(scene);
     scene_expect(scene, "memory", NULL, "faults from the host's NUMA balancing");
     scene_expect_evidence(scene, "90000 page faults a second");
+    cr_assert(strstr(g_array_index(scene_judge(scene, 0)->advice, KpAdvice, 0).text, "assumes") !=
+              NULL);
+    scene->settings.numa_balancing = 3;
+    scene_play(scene);
+    scene_expect_advice(scene, "sysctl kernel.numa_balancing=0", "sysctl kernel.numa_balancing=3");
 }
 
 Test(verdicts, other_exits_are_not_numa_balancing)
@@ -471,4 +476,76 @@ Test(verdicts, any_times_sum_to_the_whole)
         cr_assert_eq(kp_budget_total_ns(&db->budget), KP_NS_PER_S);
         cr_assert(blamed < 1 + 1e-9 && db->loss >= 0 && db->loss <= 1);
     }
+}
+
+Test(verdicts, one_busy_vcpu_among_idle_ones_does_not_wait_for_background_writes)
+{
+    g_autoptr(Scene) scene = scene_new(4, NULL);
+
+    scene_guest(scene, "db", "0-3", 0);
+    scene_thread(scene, scene->vms, KP_ROLE__VCPU, "0-3", 97);
+    scene_thread(scene, scene->vms, KP_ROLE__VCPU, "0-3", 0);
+    scene->vms[0].load.io_stall_us = 60 * PERCENT_US;
+    scene_expect(scene, "guest", NULL, "vCPU 1 ran");
+    scene_expect_evidence(scene, "It waited for its disk 60% of the time.");
+}
+
+Test(verdicts, a_hog_does_not_blame_its_victim)
+{
+    g_autoptr(Scene) scene = CROWD(2, "1", 75, 25);
+    g_autoptr(Scene) close = CROWD(2, "1", 60, 40);
+
+    /* What the victim runs elsewhere does not count. */
+    scene_thread(scene, &scene->vms[1], KP_ROLE__VCPU, "0", 100);
+    scene_expect(scene, "overcommit", NULL, "db itself takes more than a: 75% of a CPU to 25%.");
+    cr_assert_str_eq(scene_judge(scene, 1)->culprit->name, "db");
+    cr_assert_eq(((KpDiagnosis *)scene->host->vms->pdata[0])->record->vm, 1);
+    g_autoptr(GArray) culprits = kp_host_culprits(scene->host);
+    cr_assert_eq(culprits->len, 1);
+    scene_expect(close, "neighbour", "a", "But db itself takes more than a: 60% of a CPU to 40%.");
+}
+
+Test(verdicts, a_wide_vm_that_takes_a_little_of_each_cpu_is_a_culprit)
+{
+    g_autoptr(Scene) scene = CROWD(4, "0-3", 75, 25);
+
+    for (int i = 0; i < 3; i++)
+        scene_thread(scene, &scene->vms[1], KP_ROLE__VCPU, "0-3", 100);
+    cr_assert_null(scene_expect(scene, "neighbour", "a", "a took 100%")->lead.over);
+}
+
+Test(verdicts, many_small_requests_outweigh_a_stream)
+{
+    g_autoptr(Scene) scene = scene_new(2, NULL);
+    KpDiskLoad disk = {
+        PROTOBUF_C_MESSAGE_INIT(&kp_disk_load__descriptor), 7, "sdb", 990000, 5230, 8000000};
+    KpDiskUse uses[] = {KP_DISK_USE__INIT, KP_DISK_USE__INIT, KP_DISK_USE__INIT};
+    KpDiskUse *use_lists[] = {uses, uses + 1, uses + 2};
+    const uint64_t mib[] = {1, 100, 20};
+    const uint64_t requests[] = {10, 100, 5120};
+
+    for (size_t i = 0; i < 3; i++) {
+        scene_guest(scene, names[i], "0-1", 2);
+        uses[i].device = disk.device;
+        uses[i].requests = requests[i];
+        uses[i].bytes = scene->vms[i].load.written_bytes = mib[i] << 20;
+        scene->vms[i].load.n_disks = 1;
+        scene->vms[i].load.disks = &use_lists[i];
+    }
+    scene->vms[0].load.io_stall_us = 70 * PERCENT_US;
+    scene->load.n_disks = 1;
+    scene->load.disks = &(KpDiskLoad *){&disk};
+    scene_expect_evidence(scene, "it: b wrote 20.0 MiB/s in 5120 requests a second; a wrote");
+    cr_assert_str_eq(g_array_index(scene_judge(scene, 0)->advice, KpAdvice, 0).text,
+                     "Limit b to half of its requests. "
+                     "The undo assumes that it has no limit on that disk now.");
+}
+
+Test(verdicts, isolated_cpus_leave_a_host_full_and_its_vms_unpinned)
+{
+    g_autoptr(Scene) scene = CROWD(3, "0", 50, 50);
+
+    scene->settings.n_isolated = 2;
+    scene->settings.isolated = (uint32_t[]){1, 2};
+    scene_expect(scene, "overcommit", NULL, "The host is full");
 }
