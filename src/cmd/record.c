@@ -100,6 +100,7 @@ static bool run(const KpOptions *options, GError **error)
     target.with_neighbours = live_options.with_diagnosis = true;
     /* The command may be what starts the first VM. */
     target.may_be_empty = options->arguments[0] != NULL;
+    live_options.awaits_vms = target.may_be_empty && !target.domains && !target.n_pids;
 
     g_autoptr(KpRoster) roster = kp_roster_new();
     g_autoptr(KpRecorder) recorder = kp_recorder_new(path);

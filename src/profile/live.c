@@ -76,7 +76,8 @@ KpLive *kp_live_start(KpVms *vms, const KpLiveOptions *options, KpSink *sink, GE
 
     live->vms = vms;
     live->sink = sink;
-    if (kp_vms_list(vms)->len && !options->sampling.host_only && !kp_vms_require_kvm(vms, error))
+    if (kp_vms_list(vms)->len && !options->awaits_vms && !options->sampling.host_only &&
+        !kp_vms_require_kvm(vms, error))
         return NULL;
     live->sampler = kp_sampler_new(vms, &options->sampling, error);
     if (!live->sampler)

@@ -12,6 +12,7 @@ typedef struct {
     bool guest_tasks;
     bool with_diagnosis; /* Also blame, evidence and exits. */
     bool samples_only;   /* The caller observes the VMs itself. */
+    bool awaits_vms;     /* Those that matter may be yet to start. */
 } KpLiveOptions;
 
 typedef struct KpLive KpLive;
