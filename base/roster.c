@@ -1,11 +1,23 @@
 #include "base/roster.h"
 
+#include "base/error.h"
+#include "base/text.h"
+
+#define MAX_MATCHES_SHOWN 8
+
 struct KpRoster {
+    KpSink sink;
     KpRunRecord *run;
     GPtrArray *vms;
     GPtrArray *threads;
     GPtrArray *contexts;
+    GHashTable *meant[KP_N_WORD_KINDS]; /* By word, its first match. Some ask for each sample. */
 };
+
+static void on_record(KpSink *sink, const KpRecord *record)
+{
+    kp_roster_add((KpRoster *)sink, record);
+}
 
 KpRoster *kp_roster_new(void)
 {
@@ -16,7 +28,15 @@ KpRoster *kp_roster_new(void)
     roster->vms = g_ptr_array_new_with_free_func(kp_message_free);
     roster->threads = g_ptr_array_new_with_free_func(kp_message_free);
     roster->contexts = g_ptr_array_new_with_free_func(kp_message_free);
+    roster->sink.record = on_record;
+    for (KpWordKind kind = 0; kind < KP_N_WORD_KINDS; kind++)
+        roster->meant[kind] = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     return roster;
+}
+
+KpSink *kp_roster_sink(KpRoster *roster)
+{
+    return &roster->sink;
 }
 
 static void keep(GPtrArray *messages, uint32_t index, const void *message)
@@ -43,6 +63,8 @@ void kp_roster_add(KpRoster *roster, const KpRecord *record)
         break;
     case KP_RECORD__KIND_VM:
         keep(roster->vms, record->vm->vm, record->vm);
+        for (KpWordKind kind = 0; kind < KP_N_WORD_KINDS; kind++)
+            g_hash_table_remove_all(roster->meant[kind]);
         break;
     case KP_RECORD__KIND_THREAD:
         if (find(roster->vms, record->thread->vm))
@@ -103,16 +125,137 @@ void kp_roster_free(KpRoster *roster)
     g_ptr_array_unref(roster->vms);
     g_ptr_array_unref(roster->threads);
     g_ptr_array_unref(roster->contexts);
+    for (KpWordKind kind = 0; kind < KP_N_WORD_KINDS; kind++)
+        g_hash_table_unref(roster->meant[kind]);
     g_free(roster);
+}
+
+static bool is_number(const char *word, int32_t number)
+{
+    gint64 value = 0;
+
+    return g_ascii_isdigit(*word) &&
+           g_ascii_string_to_signed(word, 10, 1, G_MAXINT32, &value, NULL) && value == number;
+}
+
+static bool is_name_and_pid(const KpVmRecord *vm, const char *word)
+{
+    char mark[16];
+
+    if (!g_str_has_prefix(word, vm->name) || word[strlen(vm->name)] != '[')
+        return false;
+    g_snprintf(mark, sizeof(mark), "[%d]", vm->pid);
+    return g_str_equal(word + strlen(vm->name), mark);
+}
+
+static bool is_own_word(const KpVmRecord *vm, const char *word)
+{
+    return g_str_equal(word, vm->name) || g_str_equal(word, vm->platform_id) ||
+           g_ascii_strcasecmp(word, vm->uuid) == 0 || is_number(word, vm->domain_id) ||
+           is_name_and_pid(vm, word);
 }
 
 bool kp_vm_record_matches(const KpVmRecord *vm, const char *word)
 {
-    gint64 id = 0;
+    return *word && (is_own_word(vm, word) || g_str_equal(word, vm->display_name));
+}
 
-    if (!*word)
+typedef enum {
+    RANK_NONE,
+    RANK_USERS_DISPLAY_NAME,
+    RANK_USERS_NAME,
+    RANK_DISPLAY_NAME,
+    RANK_NAME,
+} Rank;
+
+static Rank rank_of(const KpVmRecord *vm, const char *word, KpWordKind kind)
+{
+    if (vm && kind == KP_WORD_NAME_OR_PID && is_number(word, vm->pid))
+        return RANK_NAME;
+    if (!vm || !kp_vm_record_matches(vm, word))
+        return RANK_NONE;
+    if (is_own_word(vm, word))
+        return vm->user_named ? RANK_USERS_NAME : RANK_NAME;
+    return vm->user_named ? RANK_USERS_DISPLAY_NAME : RANK_DISPLAY_NAME;
+}
+
+GPtrArray *kp_roster_matches(const KpRoster *roster, const char *word, KpWordKind kind)
+{
+    GPtrArray *matches = g_ptr_array_new();
+    Rank best = RANK_USERS_DISPLAY_NAME;
+
+    for (unsigned i = 0; i < roster->vms->len; i++) {
+        Rank rank = rank_of(roster->vms->pdata[i], word, kind);
+
+        if (rank > best)
+            g_ptr_array_set_size(matches, 0);
+        best = MAX(best, rank);
+        if (rank == best)
+            g_ptr_array_add(matches, roster->vms->pdata[i]);
+    }
+    return matches;
+}
+
+static bool is_restart(const KpVmRecord *earlier, const KpVmRecord *later)
+{
+    return g_str_equal(earlier->uuid, later->uuid) &&
+           (*earlier->uuid ||
+            (g_str_equal(earlier->name, later->name) && g_str_equal(earlier->state, "gone")));
+}
+
+bool kp_roster_means(const KpRoster *roster, const char *word, KpWordKind kind,
+                     const KpVmRecord *vm)
+{
+    Rank rank = rank_of(vm, word, kind);
+    if (rank == RANK_NONE)
         return false;
-    return g_str_equal(word, vm->name) || g_str_equal(word, vm->display_name) ||
-           g_str_equal(word, vm->platform_id) || g_ascii_strcasecmp(word, vm->uuid) == 0 ||
-           (g_ascii_string_to_signed(word, 10, 1, G_MAXINT32, &id, NULL) && id == vm->domain_id);
+
+    const KpVmRecord *first = g_hash_table_lookup(roster->meant[kind], word);
+    if (!first) {
+        g_autoptr(GPtrArray) matches = kp_roster_matches(roster, word, kind);
+
+        if (!matches->len)
+            return false;
+        first = matches->pdata[0];
+        g_hash_table_insert(roster->meant[kind], g_strdup(word), matches->pdata[0]);
+    }
+    return rank == rank_of(first, word, kind) && (first->vm == vm->vm || is_restart(first, vm));
+}
+
+bool kp_roster_any_means(const KpRoster *roster, char *const *words, const KpVmRecord *vm)
+{
+    for (; words && *words; words++)
+        if (kp_roster_means(roster, *words, KP_WORD_NAME, vm))
+            return true;
+    return false;
+}
+
+bool kp_fail_for_ambiguity(const char *word, const GPtrArray *matches, GError **error)
+{
+    g_autoptr(GString) list = g_string_new(NULL);
+
+    for (size_t i = 0; i < MIN(matches->len, MAX_MATCHES_SHOWN); i++) {
+        const KpVmRecord *vm = matches->pdata[i];
+        const char *id = *vm->platform_id && !g_str_equal(vm->platform_id, vm->name)
+                             ? vm->platform_id
+                             : vm->uuid;
+
+        g_string_append_printf(list, "%s%s (%s%s%s%spid %d)", i ? ", " : "", vm->name, id,
+                               *id ? ", " : "", vm->project, *vm->project ? ", " : "", vm->pid);
+    }
+    g_autofree char *shown = kp_printable(word);
+    g_autofree char *names = kp_printable(list->str);
+    return kp_fail(error, KP_ERROR_USAGE,
+                   "'%s' matches %u VMs: %s%s\nGive the UUID or id of one, or NAME[PID].", shown,
+                   matches->len, names, matches->len > MAX_MATCHES_SHOWN ? ", ..." : "");
+}
+
+bool kp_roster_check_word(const KpRoster *roster, const char *word, KpWordKind kind, GError **error)
+{
+    g_autoptr(GPtrArray) matches = kp_roster_matches(roster, word, kind);
+
+    for (unsigned i = 1; i < matches->len; i++)
+        if (!is_restart(matches->pdata[i - 1], matches->pdata[i]))
+            return kp_fail_for_ambiguity(word, matches, error);
+    return true;
 }

@@ -91,14 +91,15 @@ static KpVmm *vmm_of_domain(const KpCensus *census, const char *uuid)
     return NULL;
 }
 
-/* libvirt's calls give no pid, so a domain goes to the first process that has its UUID. */
-static KpDescription *unclaimed_domain(const KpCensus *census, const char *uuid)
+/* libvirt's calls give no pid. Anyone can put a UUID on a command line, but not enter its cgroups.
+ */
+static KpDescription *unclaimed_domain(const KpCensus *census, pid_t pid, const char *uuid)
 {
     for (size_t i = 0; census->domains && i < census->domains->len; i++) {
         KpDescription *domain = census->domains->pdata[i];
 
         if (domain->xml && g_str_equal(domain->record->uuid, uuid))
-            return vmm_of_domain(census, uuid) ? NULL : domain;
+            return vmm_of_domain(census, uuid) || !kp_process_is_libvirts(pid) ? NULL : domain;
     }
     return NULL;
 }
@@ -120,7 +121,8 @@ static void read_libvirt(KpCensus *census)
     }
     for (size_t i = 0; i < census->vmms->len; i++) {
         KpVmm *vmm = census->vmms->pdata[i];
-        KpDescription *domain = unclaimed_domain(census, vmm->description->record->uuid);
+        KpDescription *domain =
+            unclaimed_domain(census, vmm->ids.tgid, vmm->description->record->uuid);
 
         if (domain)
             describe(census, vmm, domain);
@@ -170,7 +172,7 @@ static bool examine(KpCensus *census, pid_t pid, bool is_new)
     if ((!runs_kvm && !census->domains) || !kp_task_ids(pid, &ids))
         return false;
     g_autoptr(KpDescription) own = kp_process_describe(pid, stat.comm, ids.uid);
-    KpDescription *domain = unclaimed_domain(census, own->record->uuid);
+    KpDescription *domain = unclaimed_domain(census, pid, own->record->uuid);
     if (domain || runs_kvm)
         add(census, &ids, &stat, domain ? domain : own, domain ? domain->uses_kvm : true);
     return domain || runs_kvm;

@@ -1,28 +1,33 @@
 /* The half of description.h that reads command lines. */
 #include "kvm/vms/description.h"
 
+#include <fnmatch.h>
+
 #include "kvm/vms/arguments.h"
 
 typedef struct {
-    const char *comm_prefix;
+    const char *comm_pattern;
     const char *platform;
     const char *name_option; /* Or NULL. */
 } Vmm;
 
 static const Vmm vmms[] = {
     {"qemu", "qemu", "name"},
+    {"qemu-system*", "qemu", "name"},
+    {"qemu-kvm*", "qemu", "name"},
+    {"qemu:*", "qemu", "name"}, /* With libvirt's set_process_name. */
     {"kvm", "qemu", "name"},
-    {"firecracker", "firecracker", "id"},
-    {"cloud-hyperviso", "cloud-hypervisor", NULL},
-    {"crosvm", "crosvm", "name"},
-    {"lkvm", "kvmtool", "name"},
-    {"stratovirt", "stratovirt", "name"},
+    {"firecracker*", "firecracker", "id"},
+    {"cloud-hyperviso*", "cloud-hypervisor", NULL},
+    {"crosvm*", "crosvm", "name"},
+    {"lkvm*", "kvmtool", "name"},
+    {"stratovirt*", "stratovirt", "name"},
 };
 
 static const Vmm *vmm_named(const char *name)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(vmms); i++)
-        if (g_str_has_prefix(name, vmms[i].comm_prefix))
+        if (fnmatch(vmms[i].comm_pattern, name, 0) == 0)
             return &vmms[i];
     return NULL;
 }

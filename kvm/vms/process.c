@@ -118,6 +118,23 @@ static bool is_in_pod(pid_t pid)
            !strstr(text, "/user.slice/");
 }
 
+/* What is delegated to a user or a container lies below a service or a scope. */
+bool kp_cgroups_are_libvirts(const char *text)
+{
+    return g_regex_match_simple(
+        "(*LF)^\\d+:[^:\n]*:(/(\\.\\.|machine|[^/\n]+\\.(slice|partition)))*"
+        "/(machine-qemu[^/\n]*\\.scope|[^/\n]+\\.libvirt-qemu)(/|$)",
+        text, G_REGEX_MULTILINE | G_REGEX_RAW, 0);
+}
+
+bool kp_process_is_libvirts(pid_t pid)
+{
+    char text[4096];
+
+    return kp_read_path(text, sizeof(text), "/proc/%d/cgroup", pid) &&
+           kp_cgroups_are_libvirts(text);
+}
+
 KpDescription *kp_process_describe(pid_t pid, const char *comm, uid_t uid)
 {
     /* The zeros that are left end the list of words. */

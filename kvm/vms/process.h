@@ -28,6 +28,10 @@ typedef struct {
 GArray *kp_process_vcpu_files(pid_t pid, const char *kind, size_t limit);
 /* Goes by what the kernel says, which no process can fake. */
 bool kp_process_runs_kvm(pid_t pid, const KpTaskStat *stat);
+/* Whether the text of /proc/PID/cgroup has a VM's cgroup, in a place where only root can make one.
+ */
+bool kp_cgroups_are_libvirts(const char *text);
+bool kp_process_is_libvirts(pid_t pid);
 /* Reads its command line. Never NULL. */
 KpDescription *kp_process_describe(pid_t pid, const char *comm, uid_t uid);
 

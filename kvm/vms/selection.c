@@ -7,8 +7,6 @@
 #include "base/roster.h"
 #include "base/text.h"
 
-#define MAX_MATCHES_SHOWN 8
-
 struct KpSelection {
     GHashTable *keys; /* Empty for all VMs. */
     bool domains_only;
@@ -41,52 +39,18 @@ bool kp_selection_holds(const KpSelection *selection, const KpVmm *vmm)
            g_hash_table_contains(selection->keys, lasting);
 }
 
-/* What root or libvirt named beats what a user did, and a tenant's name beats no domain's own. */
-static int match_rank(const KpVmm *vmm, const char *word)
+/* Each VM's index is its place in the census. */
+static KpRoster *roster_of(const KpCensus *census)
 {
-    KpVmRecord own = *vmm->description->record;
-    g_autofree char *marked = g_strdup_printf("%s[%d]", own.name, vmm->ids.tgid);
+    KpRoster *roster = kp_roster_new();
 
-    if (!kp_vm_record_matches(&own, word) && !g_str_equal(word, marked))
-        return 0;
-    own.display_name = "";
-    return 1 + kp_vm_record_matches(&own, word) + 2 * (kp_vmm_author(vmm) == 0);
-}
+    for (uint32_t i = 0; i < census->vmms->len; i++) {
+        KpVmRecord record = kp_vmm_record(census->vmms->pdata[i]);
 
-static GPtrArray *best_matches(const KpCensus *census, const char *word)
-{
-    GPtrArray *matches = g_ptr_array_new();
-    int best = 1;
-
-    for (size_t i = 0; i < census->vmms->len; i++) {
-        int rank = match_rank(census->vmms->pdata[i], word);
-
-        if (rank > best)
-            g_ptr_array_set_size(matches, 0);
-        best = MAX(best, rank);
-        if (rank == best)
-            g_ptr_array_add(matches, census->vmms->pdata[i]);
+        record.vm = i;
+        KP_SINK_SEND(kp_roster_sink(roster), VM, vm, &record);
     }
-    return matches;
-}
-
-static bool fail_for_ambiguity(const char *shown, const GPtrArray *matches, GError **error)
-{
-    g_autoptr(GString) list = g_string_new(NULL);
-
-    for (size_t i = 0; i < MIN(matches->len, MAX_MATCHES_SHOWN); i++) {
-        const KpVmm *vmm = matches->pdata[i];
-        const KpVmRecord *record = vmm->description->record;
-        const char *id = *record->platform_id ? record->platform_id : record->uuid;
-
-        g_string_append_printf(list, "%s%s (%s%s%s%spid %d)", i ? ", " : "", record->name, id,
-                               *id ? ", " : "", record->project, *record->project ? ", " : "",
-                               vmm->ids.tgid);
-    }
-    g_autofree char *names = kp_printable(list->str);
-    return kp_fail(error, KP_ERROR_USAGE,
-                   "'%s' matches %u VMs: %s%s\nGive the UUID or id of one, or its --pid.", shown,
-                   matches->len, names, matches->len > MAX_MATCHES_SHOWN ? ", ..." : "");
+    return roster;
 }
 
 /* All of libvirt's domains. Fails only on a host that seems to use libvirt. */
@@ -159,15 +123,17 @@ static bool fail_for_none(const KpCensus *census, bool uri_was_named, GError **e
 static bool add_word(KpSelection *selection, const KpCensus *census, const char *word,
                      GError **error)
 {
-    g_autoptr(GPtrArray) matches = best_matches(census, word);
-    g_autofree char *shown = kp_printable(word);
+    g_autoptr(KpRoster) roster = roster_of(census);
+    g_autoptr(GPtrArray) matches = kp_roster_matches(roster, word, KP_WORD_NAME);
 
     if (matches->len == 0)
         return fail_for_unknown(census, word, selection->domains_only, error);
+    /* They all run now, so none is another's restart. */
     if (matches->len > 1)
-        return fail_for_ambiguity(shown, matches, error);
+        return kp_fail_for_ambiguity(word, matches, error);
 
-    g_autofree char *key = lasting_key(matches->pdata[0]);
+    const KpVmm *vmm = census->vmms->pdata[((const KpVmRecord *)matches->pdata[0])->vm];
+    g_autofree char *key = lasting_key(vmm);
     size_t n_alike = 0;
     for (size_t i = 0; i < census->vmms->len; i++) {
         g_autofree char *other = lasting_key(census->vmms->pdata[i]);
@@ -177,7 +143,7 @@ static bool add_word(KpSelection *selection, const KpCensus *census, const char 
     /* Clones can share a UUID. */
     if (n_alike == 1)
         g_hash_table_add(selection->keys, g_steal_pointer(&key));
-    g_hash_table_add(selection->keys, process_key(matches->pdata[0]));
+    g_hash_table_add(selection->keys, process_key(vmm));
     return true;
 }
 

@@ -55,6 +55,15 @@ uid_t kp_vmm_author(const KpVmm *vmm)
     return kp_vmm_is_domain(vmm) ? 0 : vmm->ids.uid;
 }
 
+KpVmRecord kp_vmm_record(const KpVmm *vmm)
+{
+    KpVmRecord record = *vmm->description->record;
+
+    record.pid = vmm->ids.tgid;
+    record.user_named = kp_vmm_author(vmm) != 0;
+    return record;
+}
+
 static bool stat_tasks(pid_t pid, struct stat *directory)
 {
     char path[32];

@@ -46,6 +46,8 @@ KpVmm *kp_vmm_new(const KpTaskIds *ids, const KpTaskStat *stat, KpDescription *d
 bool kp_vmm_is_domain(const KpVmm *vmm);
 /* The user who chose its name: root for libvirt's. */
 uid_t kp_vmm_author(const KpVmm *vmm);
+/* Its description's record, with what its process adds. The strings are the description's. */
+KpVmRecord kp_vmm_record(const KpVmm *vmm);
 /* Marks it stale if its threads changed. False once the process has ended. One system call. */
 bool kp_vmm_check(KpVmm *vmm);
 /* Looks whether it stands still. True if `pause_reason` changed. */

@@ -54,7 +54,7 @@ static GHashTable *claims_new(const GPtrArray *vmms)
 
 static void publish(KpVms *vms, KpVmm *vmm, GHashTable *claims)
 {
-    KpVmRecord record = *vmm->description->record;
+    KpVmRecord record = kp_vmm_record(vmm);
     const KpVmm *name_holder = g_hash_table_lookup(claims, record.name);
     g_autofree char *marked = NULL;
 
@@ -62,9 +62,8 @@ static void publish(KpVms *vms, KpVmm *vmm, GHashTable *claims)
     if (!vmm->published && !record.selected && !vms->with_neighbours)
         return;
     record.vm = vmm->published ? vmm->published->vm : kp_indexes_take(&vms->vm_indexes);
-    record.pid = vmm->ids.tgid;
     /* Any user can start a VM under the name and UUID of another. */
-    if (kp_vmm_author(vmm) != 0 && kp_vmm_author(name_holder) != kp_vmm_author(vmm))
+    if (record.user_named && kp_vmm_author(name_holder) != kp_vmm_author(vmm))
         record.name = marked = g_strdup_printf("%s[%d]", record.name, record.pid);
     if (!kp_vmm_is_domain(vmm) && g_hash_table_lookup(claims, record.uuid) != vmm)
         record.uuid = "";

@@ -235,6 +235,8 @@ static bool check_domains(const Run *run, GError **error)
         g_autoptr(GPtrArray) vms = kp_exits_report_vms(&one);
         g_autofree char *shown = kp_printable(*word);
 
+        if (!kp_roster_check_word(run->report.profile->roster, *word, KP_WORD_NAME, error))
+            return false;
         if (vms->len == 0)
             return kp_fail(error, KP_ERROR_NOT_FOUND,
                            "the recording has no exits of '%s'\nLeave out --domain to see its VMs.",

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/error.h"
+#include "base/roster.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "kvm/exits/exits.h"
@@ -28,6 +29,7 @@ typedef struct {
     bool is_named; /* By name or by pid. */
     uint64_t window_ns;
     KpDiagnoser *diagnoser;
+    KpRoster *roster; /* Of a recording. */
 
     KpVms *vms; /* NULL for a recording, as are the next three. */
     KpObserver *observer;
@@ -43,10 +45,7 @@ static bool is_wanted(const Run *run, const KpVmRecord *vm)
 {
     if (run->vms || !run->names)
         return vm->selected;
-    for (char **name = run->names; *name; name++)
-        if (kp_vm_record_matches(vm, *name))
-            return true;
-    return false;
+    return kp_roster_any_means(run->roster, run->names, vm);
 }
 
 static void why_clear(void *why)
@@ -217,25 +216,14 @@ static bool fail_for_nothing(const Run *run, GError **error)
                    "Use a file from kvmprof record, and see its VMs with: kvmprof why -i FILE");
 }
 
-/* A recording may hold several runs of one VM, but two VMs of one name need telling apart. */
 static bool check_names(const Run *run, const GArray *whys, GError **error)
 {
     for (char **name = run->names; !run->vms && name && *name; name++) {
         g_autofree char *shown = kp_printable(*name);
-        const KpVmRecord *found = NULL;
+        bool found = false;
 
-        KP_EACH (KpWhy, why, whys) {
-            const KpVmRecord *vm = why->vm->record;
-
-            if (!kp_vm_record_matches(vm, *name))
-                continue;
-            if (found && !g_str_equal(found->uuid, vm->uuid))
-                return kp_fail(error, KP_ERROR_USAGE,
-                               "several VMs in the file are called %s\n"
-                               "Give a UUID from: kvmprof why -i FILE --format json",
-                               shown);
-            found = vm;
-        }
+        KP_EACH (KpWhy, why, whys)
+            found |= kp_roster_means(run->roster, *name, KP_WORD_NAME, why->vm->record);
         if (!found && whys->len)
             return kp_fail(error, KP_ERROR_NOT_FOUND,
                            "the file has no time budget for %s\n"
@@ -264,9 +252,13 @@ static bool read_file(Run *run, KpProfile *profile, GError **error)
 {
     KpTee both =
         kp_tee(kp_diagnoser_sink(run->diagnoser), run->is_named ? kp_profile_sink(profile) : NULL);
+    KpTee all = kp_tee(kp_roster_sink(run->roster), watch ? &run->sink : &both.sink);
 
-    if (!kp_input_read(run->options->input_path, watch ? &run->sink : &both.sink, error))
+    if (!kp_input_read(run->options->input_path, &all.sink, error))
         return false;
+    for (char **name = run->names; name && *name; name++)
+        if (!kp_roster_check_word(run->roster, *name, KP_WORD_NAME, error))
+            return false;
     return !watch ||
            (show_changes(run, error) && (run->has_judged || fail_for_nothing(run, error)));
 }
@@ -367,12 +359,14 @@ static bool run_why(const KpOptions *options, GError **error)
     if (vms && kp_vms_problem(vms))
         kp_warn(kp_vms_problem(vms));
 
+    g_autoptr(KpRoster) roster = kp_roster_new();
     Run run = {.sink = {cut_into_windows},
                .options = options,
                .names = names,
                .is_named = names || target.n_pids,
                .window_ns = options->interval_ns ?: WINDOW_NS,
                .diagnoser = diagnoser,
+               .roster = roster,
                .vms = vms};
     bool ok = (vms ? measure(&run, error) : read_file(&run, profile, error)) &&
               (watch || conclude(&run, profile, error));

@@ -163,14 +163,10 @@ KpGuestFiles *kp_guest_files_new(const KpSymbolFiles *given, GError **error)
     return g_steal_pointer(&files);
 }
 
-static bool is_for(const KpGuestFile *file, const KpVmRecord *vm)
+static bool is_for(const KpGuestFile *file, const KpRoster *roster, uint32_t vm)
 {
-    char pid[16];
-
-    if (!vm || !file->vm)
-        return false;
-    g_snprintf(pid, sizeof pid, "%d", vm->pid);
-    return kp_vm_record_matches(vm, file->vm) || g_str_equal(file->vm, pid);
+    return file->vm &&
+           kp_roster_means(roster, file->vm, KP_WORD_NAME_OR_PID, kp_roster_vm(roster, vm));
 }
 
 bool kp_guest_files_check(const KpGuestFiles *files, const KpRoster *roster, GError **error)
@@ -180,8 +176,10 @@ bool kp_guest_files_check(const KpGuestFiles *files, const KpRoster *roster, GEr
             const KpGuestFile *file = files->given[kind]->pdata[i];
             bool used = !file->vm;
 
+            if (file->vm && !kp_roster_check_word(roster, file->vm, KP_WORD_NAME_OR_PID, error))
+                return false;
             for (uint32_t vm = 0; vm < kp_roster_n_vms(roster) && !used; vm++)
-                used = is_for(file, kp_roster_vm(roster, vm));
+                used = is_for(file, roster, vm);
             if (used)
                 continue;
 
@@ -256,14 +254,15 @@ void kp_guest_files_forget_mount(KpGuestFiles *files, uint32_t vm)
 }
 
 /* The VM's own file, else the one for all, and never `except`. */
-static KpGuestFile *choose(const GPtrArray *given, const KpVmRecord *vm, const KpGuestFile *except)
+static KpGuestFile *choose(const GPtrArray *given, const KpRoster *roster, uint32_t vm,
+                           const KpGuestFile *except)
 {
     KpGuestFile *for_all = NULL;
 
     for (unsigned i = 0; i < given->len; i++) {
         KpGuestFile *file = given->pdata[i];
 
-        if (file != except && is_for(file, vm))
+        if (file != except && is_for(file, roster, vm))
             return file;
         if (file != except && !file->vm)
             for_all = file;
@@ -274,7 +273,7 @@ static KpGuestFile *choose(const GPtrArray *given, const KpVmRecord *vm, const K
 bool kp_guest_files_has(const KpGuestFiles *files, const KpRoster *roster, uint32_t vm)
 {
     for (Kind kind = 0; kind < N_KINDS; kind++)
-        if (choose(files->given[kind], kp_roster_vm(roster, vm), NULL))
+        if (choose(files->given[kind], roster, vm, NULL))
             return true;
     return files->mount != NULL;
 }
@@ -288,10 +287,11 @@ static bool has_several_vms(const KpRoster *roster)
     return n_selected > 1;
 }
 
-static void choose_texts(const GPtrArray *given, const KpVmRecord *vm, KpFileChoice *choice)
+static void choose_texts(const GPtrArray *given, const KpRoster *roster, uint32_t vm,
+                         KpFileChoice *choice)
 {
-    KpGuestFile *first = choose(given, vm, NULL);
-    KpGuestFile *second = choose(given, vm, first);
+    KpGuestFile *first = choose(given, roster, vm, NULL);
+    KpGuestFile *second = choose(given, roster, vm, first);
 
     choice->kallsyms = first;
     if (!second || kp_kaslr_is_randomized(first->symtab) == kp_kaslr_is_randomized(second->symtab))
@@ -310,12 +310,12 @@ KpFileFit kp_guest_files_fit(KpGuestFiles *files, const KpRoster *roster, uint32
     const KpVmRecord *vm = kp_roster_vm(roster, index);
     const GError *mount_error = NULL;
     KpFileChoice choice = {
-        .vmlinux = choose(files->given[KIND_VMLINUX], vm, NULL),
-        .modules = choose(files->given[KIND_MODULES], vm, NULL),
+        .vmlinux = choose(files->given[KIND_VMLINUX], roster, index, NULL),
+        .modules = choose(files->given[KIND_MODULES], roster, index, NULL),
         .among_several = has_several_vms(roster),
     };
 
-    choose_texts(files->given[KIND_KALLSYMS], vm, &choice);
+    choose_texts(files->given[KIND_KALLSYMS], roster, index, &choice);
     if (files->mount && vm && (!choice.kallsyms || !choice.kallsyms->vm)) {
         const Mounted *mounted = mounted_files(files, vm);
 

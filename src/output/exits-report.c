@@ -12,10 +12,7 @@ static const KpVmExitTotals *totals_of(const KpExitsReport *report, const KpVmRe
 
 static bool is_wanted(const KpExitsReport *report, const KpVmRecord *vm)
 {
-    for (char **word = report->domains; word && *word; word++)
-        if (kp_vm_record_matches(vm, *word))
-            return true;
-    return !report->domains;
+    return !report->domains || kp_roster_any_means(report->profile->roster, report->domains, vm);
 }
 
 static int by_cost(const void *a, const void *b, void *report)

@@ -351,7 +351,7 @@ static bool check_domain(const KpRoster *roster, const char *domain, GError **er
         const KpVmRecord *vm = kp_roster_vm(roster, i);
 
         if (vm && kp_vm_record_matches(vm, domain))
-            return true;
+            return kp_roster_check_word(roster, domain, KP_WORD_NAME, error);
         if (vm && vm->selected && known->len < 200)
             g_string_append_printf(known, "%s%s", known->len ? ", " : "", vm->name);
     }

@@ -7,10 +7,9 @@
 
 bool kp_profile_wants_vm(const KpProfile *profile, const KpVmRecord *vm)
 {
-    for (char **domain = profile->filter.domains; domain && *domain; domain++)
-        if (kp_vm_record_matches(vm, *domain))
-            return true;
-    return !profile->filter.domains && vm->selected;
+    return profile->filter.domains
+               ? kp_roster_any_means(profile->roster, profile->filter.domains, vm)
+               : vm->selected;
 }
 
 bool kp_vcpus_include(const GArray *vcpus, const KpThreadRecord *thread)

@@ -23,3 +23,26 @@ record_during() {
     run -1 record_during 'kill -KILL $$'
     run -0 record_during 'kill -TERM $$'
 }
+
+@test "a command may start the first VM that uses KVM" {
+    domain emulated "" qemu
+    run record_during true
+    [[ $output != *"cannot open cpu-clock"* ]] || skip "no perf events"
+    ((status == 0))
+    fails 1 "runs without KVM" record --connect "$uri" -d emulated -o /dev/null -- true
+}
+
+@test "a name means in a recording what it means live" {
+    local file=$BATS_TEST_TMPDIR/data
+    domain instance-1 web
+    domain instance-2 web
+    domain instance-3 db
+    domain db
+    run kvmprof record --connect "$uri" --no-guest-memory -o "$file" --duration 1
+    [[ $output != *"cannot open cpu-clock"* ]] || skip "no perf events"
+    [[ $(kvmprof why db -i "$file" --format json | jq -r .vm) == db ]]
+    fails 2 "'web' matches 2 VMs" why web -i "$file"
+    fails 2 "'web' matches 2 VMs" report -d web -i "$file"
+    echo "ffffffff81000000 T _text" >"$file.map"
+    fails 2 "'web' matches 2 VMs" report --guestkallsyms "web=$file.map" -i "$file"
+}

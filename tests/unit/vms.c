@@ -303,3 +303,80 @@ Test(vms, a_ring_that_fills_is_emptied_between_drains)
         g_main_context_iteration(NULL, FALSE);
     cr_assert_geq(n_sampled, 300);
 }
+
+Test(vms, only_a_cgroup_that_root_made_is_libvirts)
+{
+    static const struct {
+        const char *text;
+        bool want;
+    } cases[] = {
+        {"0::/machine.slice/machine-qemu\\x2d1\\x2da.scope/libvirt/emulator\n", true},
+        {"0::/../../machine.slice/machine-prod.slice/machine-qemu\\x2d1\\x2da.scope\n", true},
+        {"0::/machine/qemu-1-vm1.libvirt-qemu/emulator\n", true},
+        {"5:pids:/\n3:cpu,cpuacct:/machine/a.partition/qemu-1-a.libvirt-qemu\n0::/\n", true},
+        {"0::/user.slice/user-1.slice/user@1.service/machine.slice/machine-qemu.scope\n", false},
+        {"0::/user.slice/user@1.service/a\r0::/machine/qemu-1-a.libvirt-qemu\n", false},
+        {"0::/machine.slice/libpod-1.scope/machine/qemu-1-a.libvirt-qemu\n", false},
+        {"0::/user.slice/user-1.slice/session-2.scope\n", false},
+        {"0::/\n", false},
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
+        cr_assert_eq(kp_cgroups_are_libvirts(cases[i].text), cases[i].want, "%s", cases[i].text);
+}
+
+Test(vms, tools_are_not_vmms)
+{
+    for (char **name = (char *[]){"qemu-system-x86", "qemu-kvm", "qemu:a", "kvm", NULL}; *name;
+         name++)
+        cr_assert(kp_is_vmm_name(*name), "%s", *name);
+    for (char **name = (char *[]){"kvmprof", "kvm_stat", "qemu-img", "qemu-ga", NULL}; *name;
+         name++)
+        cr_assert_not(kp_is_vmm_name(*name), "%s", *name);
+}
+
+static void enrol(char *name, char *display_name, char *uuid, char *state, bool user_named)
+{
+    KpVmRecord vm = KP_VM_RECORD__INIT;
+
+    vm.vm = kp_roster_n_vms(roster);
+    vm.pid = 100 + (int)vm.vm;
+    vm.name = name;
+    vm.display_name = display_name;
+    vm.uuid = uuid;
+    vm.state = state;
+    vm.user_named = user_named;
+    KP_SINK_SEND(&sink, VM, vm, &vm);
+}
+
+/* `want` has the indexes of the VMs that are meant, after a question mark if it is ambiguous. */
+static void expect_meaning(const char *word, KpWordKind kind, const char *want)
+{
+    g_autoptr(GString) got =
+        g_string_new(kp_roster_check_word(roster, word, kind, NULL) ? "" : "?");
+
+    for (uint32_t vm = 0; vm < kp_roster_n_vms(roster); vm++)
+        if (kp_roster_means(roster, word, kind, kp_roster_vm(roster, vm)))
+            g_string_append_printf(got, "%u", vm);
+    cr_assert_str_eq(got->str, want, "%s gave %s", word, got->str);
+}
+
+Test(vms, a_word_means_one_vm_and_its_restarts)
+{
+    enrol("instance-1", "db", "u1", "running", false);
+    expect_meaning("db", KP_WORD_NAME, "0");
+    enrol("db", "", "u2", "gone", false);
+    enrol("db", "", "u2", "running", false);
+    expect_meaning("db", KP_WORD_NAME, "12");
+    enrol("u1", "", "", "running", true);
+    expect_meaning("u1", KP_WORD_NAME, "0");
+    enrol("bare", "100", "", "gone", false);
+    enrol("bare", "", "", "running", false);
+    expect_meaning("bare", KP_WORD_NAME, "45");
+    expect_meaning("100", KP_WORD_NAME, "4");
+    expect_meaning("100", KP_WORD_NAME_OR_PID, "0");
+    enrol("instance-2", "web", "u3", "running", false);
+    enrol("instance-3", "web", "u4", "running", false);
+    expect_meaning("web", KP_WORD_NAME, "?6");
+    expect_meaning("db[102]", KP_WORD_NAME, "2");
+}
