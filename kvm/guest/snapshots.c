@@ -5,7 +5,6 @@
 #include <linux/perf_event.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -25,7 +24,6 @@
 #define SPARE_GUESTS 128
 /* Where the program cannot see a sample's time, the kernel takes it within microseconds. */
 #define MAX_LAG_NS (500 * KP_NS_PER_US)
-#define HOST_PID_NAMESPACE 0xeffffffc
 
 G_STATIC_ASSERT(KP_SNAPSHOT_MAX_SLOTS == KP_MAX_RAM_SLOTS);
 
@@ -159,14 +157,8 @@ static void set_constants(KpSnapshots *snapshots)
 
 static bool check_host(GError **error)
 {
-    struct stat namespace;
-
-    if (!kp_bpf_prepare(error))
+    if (!kp_bpf_prepare(error) || !kp_bpf_require_host_pids(error))
         return false;
-    if (stat("/proc/self/ns/pid", &namespace) == 0 && namespace.st_ino != HOST_PID_NAMESPACE)
-        return kp_fail(error, KP_ERROR_UNSUPPORTED,
-                       "kvmprof runs in a container with process ids of its own\n"
-                       "Give it the host's, as with --pid=host or hostPID.");
     if (access("/sys/module/kvm/initstate", F_OK) == 0 && access("/sys/kernel/btf/kvm", F_OK) != 0)
         return kp_fail(error, KP_ERROR_UNSUPPORTED,
                        "the host's kvm module has no BTF\n"

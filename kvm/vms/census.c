@@ -346,9 +346,17 @@ KpVmm *kp_census_require(KpCensus *census, pid_t tid, GError **error)
     bool runs_kvm = kp_process_runs_kvm(ids.tgid, &stat);
     if (stat.flags & PF_KTHREAD || (!runs_kvm && !kp_is_vmm_name(stat.comm))) {
         g_autofree char *shown = kp_printable(stat.comm);
+        g_autoptr(GArray) files = kp_process_vcpu_files(ids.tgid, "kvm-vcpu", 1);
 
-        kp_fail(error, KP_ERROR_NOT_FOUND,
-                "process %d (%s) runs no VM\nkvmprof list shows the pid of each VM.", tid, shown);
+        if (!files && !(stat.flags & PF_KTHREAD))
+            kp_fail(error, KP_ERROR_PERMISSION,
+                    "no permission to see whether process %d (%s) runs a VM\n"
+                    "Run as root, or with CAP_SYS_PTRACE.",
+                    tid, shown);
+        else
+            kp_fail(error, KP_ERROR_NOT_FOUND,
+                    "process %d (%s) runs no VM\nkvmprof list shows the pid of each VM.", tid,
+                    shown);
         return NULL;
     }
     g_autoptr(KpDescription) own = kp_process_describe(ids.tgid, stat.comm, ids.uid);
