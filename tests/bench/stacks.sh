@@ -1,5 +1,5 @@
 #!/bin/bash
-# What -g costs a guest at the default rate, and how its stacks compare with the guest's own perf.
+# What profiling costs a guest at the default rate, and how its stacks compare with the guest's own perf.
 # It boots the lab, so the times are an emulator's. "stacks.sh inside [PART]" is what runs there.
 set -euo pipefail
 
@@ -19,6 +19,11 @@ work_under() {
         bash -c "$(declare -p READER) && $(declare -f work) && work" >>"$1.ms" 2>/dev/null
 }
 
+work_under_perf() {
+    perf kvm --host --guest record -q -e cpu-clock -F 499 -p "$(guest pid vm3)" -o perf.data -- \
+        bash -c "$(declare -p READER) && $(declare -f work) && work" >>perf.ms 2>/dev/null
+}
+
 median() {
     sort -n "$1.ms" | sed -n "$(((ROUNDS + 1) / 2))p"
 }
@@ -26,6 +31,7 @@ median() {
 slowdown() {
     for _ in $(seq "$ROUNDS"); do
         work >>alone.ms
+        work_under_perf
         work_under flat
         work_under stacks -g
         work_under tasks -g --guest-tasks
@@ -37,6 +43,7 @@ slowdown() {
             "$(jq -n "100 * ($(median "$name") / $(median alone) - 1)")"
     done <<'END'
 alone:not profiled
+perf:perf kvm record, at the same rate
 flat:record
 stacks:record -g
 tasks:record -g --guest-tasks
