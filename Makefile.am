@@ -58,3 +58,8 @@ $(man_pages): %: %.in $(man_parts)
 include tests/rules.am
 include src/output/rules.am
 include packaging/local.mk
+
+# A directory in EXTRA_DIST also brings along what was built in it.
+dist-hook:
+	find $(distdir)/tests \( -name '*.o' -o -name '*.fuzzer*' -o -name .deps -o -name .dirstamp \) \
+		-prune -exec rm -rf {} +

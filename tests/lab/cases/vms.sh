@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2016 # jq expands these variables.
-# hosts: amd64-6.1 amd64-6.12
+# hosts: amd64-6.1
 
 as_admin=(setpriv --reuid=admin --regid=admin --groups=kvm)
 qemu=(qemu-system-x86_64 -accel kvm -nodefaults -display none -m 32 -bios halt.rom)

@@ -54,8 +54,11 @@ static void step_vmm(int fd)
 static void step_exits(int fd)
 {
 #ifdef __x86_64__
-    unsigned leaf = 0;
-    __asm__ volatile("cpuid" : "+a"(leaf) : : "ebx", "ecx", "edx");
+    /* Each exit empties the emulator's TLB, so the loop touches no page but its own. */
+    __asm__ volatile("mov $1000, %%esi; 1: mov $0x4fffffff, %%eax; cpuid; dec %%esi; jnz 1b"
+                     :
+                     :
+                     : "eax", "ebx", "ecx", "edx", "esi");
     (void)fd;
 #else
     /* On arm64, no instruction of a process traps to KVM. */
