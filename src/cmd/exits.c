@@ -11,7 +11,7 @@
 #include "src/output/exits-report.h"
 
 #define TEXT_ROWS 12
-#define NAMES_PATIENCE_NS (2 * KP_NS_PER_S)
+#define NAMES_PATIENCE_NS (10 * KP_NS_PER_S)
 #define DEFAULT_INTERVAL_NS (2 * KP_NS_PER_S)
 
 static char *view_name;

@@ -7,7 +7,7 @@
 /* With more than this kept back, samples go on without waiting for the next flush. */
 #define MAX_HELD_SAMPLES 131072
 #define MAX_HELD_CALLERS (1U << 20)
-#define LAST_WAIT_NS (3 * KP_NS_PER_S)
+#define LAST_WAIT_NS (15 * KP_NS_PER_S)
 /* Any boot that has no names. */
 #define NO_BOOT UINT16_MAX
 

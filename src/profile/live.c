@@ -70,6 +70,17 @@ static KpReadPurpose read_purposes(const KpLiveOptions *options)
            (options->guest_tasks ? KP_READ_TASKS : 0);
 }
 
+static void start_observing(KpLive *live, bool with_diagnosis)
+{
+    if (with_diagnosis)
+        live->exits = kp_exits_new(live->vms, KP_EXITS_REASONS | KP_EXITS_CALLERS, SLOW_EXIT_NS);
+    live->observer =
+        kp_observer_new(live->vms, with_diagnosis ? KP_OBSERVE_BLAME | KP_OBSERVE_EVIDENCE : 0);
+    /* Loading takes a while, and exit times correct a budget only over the same interval. */
+    if (live->exits)
+        kp_exits_read(live->exits, NULL);
+}
+
 KpLive *kp_live_start(KpVms *vms, const KpLiveOptions *options, KpSink *sink, GError **error)
 {
     g_autoptr(KpLive) live = g_new0(KpLive, 1);
@@ -95,10 +106,7 @@ KpLive *kp_live_start(KpVms *vms, const KpLiveOptions *options, KpSink *sink, GE
     live->stacks = kp_guest_stacks_new(vms, live->guests, live->sampler, &options->sampling,
                                        options->guest_tasks, kp_namer_sink(live->namer));
     if (!options->samples_only)
-        live->observer = kp_observer_new(
-            vms, options->with_diagnosis ? KP_OBSERVE_BLAME | KP_OBSERVE_EVIDENCE : 0);
-    if (options->with_diagnosis && !options->samples_only)
-        live->exits = kp_exits_new(vms, KP_EXITS_REASONS | KP_EXITS_CALLERS, SLOW_EXIT_NS);
+        start_observing(live, options->with_diagnosis);
 
     KpSink *head = kp_guest_stacks_sink(live->stacks);
     send_run(live, options);

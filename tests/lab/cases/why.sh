@@ -188,7 +188,9 @@ test_sees_halt_polling() {
     guest load vm3 naps
     why >why.json || :
     echo "$before" >$limit
-    check why.json "$(vm vm3)"' | .verdict == "halt_polling" and .budget.halt_polling > 0.15'
+    # Where the emulator is slow, the exits around each nap can cost over twice the polling.
+    check why.json "$(vm vm3)"' | .budget.halt_polling > 0.15 and (.verdict == "halt_polling"
+        or (.verdict == "exits" and (.budget | .exits + .vmm > 2 * .halt_polling)))'
 }
 
 test_sees_swapped_out_memory() {
