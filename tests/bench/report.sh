@@ -8,21 +8,27 @@ trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 "$make_input" kallsyms kallsyms
 
-# measure RUNS COMMAND: prints the median time in milliseconds and the peak memory in MiB.
+# measure COMMAND: prints the median time in milliseconds and the peak memory in MiB. A command
+# that takes over two seconds runs once.
 measure() {
+    local seconds kib
     # shellcheck disable=SC2086 # The command is split into words, as hyperfine does.
-    /usr/bin/time -f %M -o memory $2 >/dev/null 2>&1 || return
-    hyperfine -N --runs "$1" --export-json times.json "$2" >/dev/null 2>&1
-    echo "$(jq '.results[0].median * 1000' times.json) $(($(<memory) / 1024))"
+    /usr/bin/time -f '%e %M' -o first $1 >/dev/null 2>&1 || return
+    read -r seconds kib <first
+    if ((${seconds%.*} < 2)); then
+        hyperfine -N --runs 5 --export-json times.json "$1" >/dev/null 2>&1
+        seconds=$(jq '.results[0].median' times.json)
+    fi
+    echo "$(jq -n "$seconds * 1000") $((kib / 1024))"
 }
 
 # row LABEL ARGUMENTS [PERF-ARGUMENTS]
 row() {
     local ms mib peer_ms peer_mib
-    read -r ms mib < <(measure 5 "$KVMPROF report -i input $2")
+    read -r ms mib < <(measure "$KVMPROF report -i input $2")
     printf '%-58s %8.1f ms %5d MiB' "$1" "$ms" "$mib"
     if [[ -n ${3-} ]]; then
-        read -r peer_ms peer_mib < <(measure 3 "perf kvm $3")
+        read -r peer_ms peer_mib < <(measure "perf kvm $3")
         printf ' %8.0f ms %5d MiB %6.1fx' "$peer_ms" "$peer_mib" "$(jq -n "$peer_ms / $ms")"
     fi
     echo
