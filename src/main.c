@@ -11,18 +11,6 @@
 #include "src/guest/worker.h"
 #include "src/output/table.h"
 
-#pragma weak kp_cmd_doctor
-#pragma weak kp_cmd_events
-#pragma weak kp_cmd_exits
-#pragma weak kp_cmd_list
-#pragma weak kp_cmd_monitor
-#pragma weak kp_cmd_record
-#pragma weak kp_cmd_report
-#pragma weak kp_cmd_stat
-#pragma weak kp_cmd_symbols
-#pragma weak kp_cmd_top
-#pragma weak kp_cmd_why
-
 #define EXIT_USAGE 2
 
 static const KpCommand *const commands[] = {
@@ -43,8 +31,7 @@ static void print_help(FILE *out)
           "Profile KVM guests from the hypervisor, with nothing installed in them.\n\n",
           out);
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
-        if (commands[i])
-            fprintf(out, "  %-9s%s\n", commands[i]->name, commands[i]->summary);
+        fprintf(out, "  %-9s%s\n", commands[i]->name, commands[i]->summary);
     fputs("\nkvmprof COMMAND --help gives a command's options and examples.\n", out);
 }
 
@@ -62,7 +49,7 @@ static void raise_file_limit(void)
 static bool run_command(char **argv, GError **error)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
-        if (commands[i] && g_str_equal(argv[0], commands[i]->name)) {
+        if (g_str_equal(argv[0], commands[i]->name)) {
             g_auto(KpOptions) options = {0};
 
             return kp_options_parse(&options, commands[i], argv, error) &&
