@@ -87,8 +87,8 @@ test_follows_vms_that_outgrow_its_tables() {
     local exits=$!
     wait_for 20 test -s results
     for last in {1..12}; do
-        cp "$(command -v vmm)" "/tmp/qemu-$last"
-        "/tmp/qemu-$last" -name "new$last" --names vcpu --cpuids 777 >"bursts$last" &
+        cp "$(command -v vmm)" "/tmp/qemu-system-$last"
+        "/tmp/qemu-system-$last" -name "new$last" --names vcpu --cpuids 777 >"bursts$last" &
     done
     wait_for 20 grep -q ready "bursts$last"
     wait_for 20 sh -c 'tail -n 1 results | jq -e ".vms | length == 15"'
