@@ -61,8 +61,12 @@ test_two_processes_get_their_shares_and_their_file() {
     kvmprof report -i tasks.data --format json >tasks.json
     # shellcheck disable=SC2016
     check tasks.json --slurpfile pids pids '.vms[0].tasks | INDEX(.comm)
-        | [.big.pid, .small.pid] == $pids
-          and (.big.share / (.big.share + .small.share) - 0.75 | fabs) < 0.05'
+        | [.big.pid, .small.pid] == $pids and .big.samples > .small.samples'
+    # The emulated PMU misses most of user mode, so its cycles are not in proportion to time.
+    if on_x86; then
+        check tasks.json '.vms[0].tasks | INDEX(.comm)
+            | (.big.share / (.big.share + .small.share) - 0.75 | fabs) < 0.05'
+    fi
     check tasks.json '.vms[0].symbols | map(select(.mode == "guest_user"))[0].module == "busybox"'
 }
 
