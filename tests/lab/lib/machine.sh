@@ -36,12 +36,12 @@ machine_stop() {
     rm -f "$state"/{pid,identity,*.img}
 }
 
-# machine_start ARCH BOOT-DIR ROOT-DIR KERNEL-ARGUMENTS
+# machine_start ARCH BOOT-DIR ROOT-DIR KERNEL-ARGUMENTS CPU-FLAGS
 machine_start() {
     local console disk qemu=("$emulator/loader" --library-path "$emulator/libraries")
     case $1 in
     amd64)
-        qemu+=("$emulator/bin/qemu-system-x86_64" -cpu "EPYC,+svm,+npt,check=off")
+        qemu+=("$emulator/bin/qemu-system-x86_64" -cpu "EPYC,+svm,+npt,check=off${5:+,$5}")
         console=ttyS0
         ;;
     arm64)
