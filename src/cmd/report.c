@@ -300,7 +300,11 @@ static bool run(const KpOptions *options, GError **error)
         .with_diagnosis = options->format == KP_FORMAT_HTML,
         .with_export = options->format == KP_FORMAT_PERF,
     };
-    return read_and_show(plan, options, &view, error);
+    bool ok = read_and_show(plan, options, &view, error);
+
+    if (redactor && error && *error)
+        kp_redactor_reveal(redactor, *error);
+    return ok;
 }
 
 const KpCommand kp_cmd_report = {

@@ -1,12 +1,15 @@
 #include "src/files/redactor.h"
 
 #include "base/roster.h"
+#include "base/text.h"
 
 /* What a note refuses or misses is the user's, and may have spaces or no slash. */
 #define USERS_FILE "^(?:no [a-z ]+: \\K)?.+?(?= is refused: | has no directory )"
 /* But for I/O and the files that every host has. */
 #define WORD_WITH_SLASH                                                                            \
     "(?<!\\S)(?!I/O|/proc/(?!\\w+/(?:root|cwd)/)|/sys/(?!fs/cgroup)|/etc/kvmprof)\\S*/\\S+"
+/* As errors quote and list VMs, and not within a file's name. */
+#define LISTED_WORD "(?<=['( ])[a-z0-9-]+(?=[',)]| \\(|\\.$)"
 
 typedef enum {
     NAME,
@@ -189,24 +192,33 @@ static void redact_message(KpRedactor *redactor, ProtobufCMessage *message)
     }
 }
 
-/* A VM has one alias. It also answers to those of the words by which the user asked for it. */
+/*
+ * A VM has one alias. It also answers to those of the words by which the user asked for it. One
+ * that fits only its display name stays a display name, so that the roster ranks it as it would
+ * have.
+ */
 static void name_vm(KpRedactor *redactor, const KpVmRecord *real, KpVmRecord *shared)
 {
-    char **names[] = {&shared->name, &shared->platform_id, &shared->display_name};
-    size_t used = 0;
+    KpVmRecord own = *real;
+    bool is_renamed = false;
     char pid[16];
 
+    own.display_name = "";
     g_snprintf(pid, sizeof pid, "%d", real->pid);
     replace(&shared->display_name, g_strdup(""));
     replace(&shared->platform_id, g_strdup(shared->name));
-    for (guint i = 0; i < redactor->vm_words->len && used < G_N_ELEMENTS(names); i++) {
+    for (guint i = 0; i < redactor->vm_words->len; i++) {
         const char *word = redactor->vm_words->pdata[i];
+        const char *alias = alias_of(redactor, VM, word);
 
-        if (!kp_vm_record_matches(real, word) && !g_str_equal(word, pid))
-            continue;
-        replace(names[used++], g_strdup(alias_of(redactor, VM, word)));
-        if (used == 1)
-            replace(&shared->platform_id, g_strdup(shared->name));
+        if (kp_vm_record_matches(&own, word) || g_str_equal(word, pid)) {
+            if (!is_renamed)
+                replace(&shared->name, g_strdup(alias));
+            replace(&shared->platform_id, g_strdup(alias));
+            is_renamed = true;
+        } else if (kp_vm_record_matches(real, word)) {
+            replace(&shared->display_name, g_strdup(alias));
+        }
     }
 }
 
@@ -252,6 +264,31 @@ const char *kp_redactor_vm_word(KpRedactor *redactor, const char *word)
     if (!g_ptr_array_find_with_equal_func(redactor->vm_words, word, g_str_equal, NULL))
         g_ptr_array_add(redactor->vm_words, g_strdup(word));
     return alias_of(redactor, VM, word);
+}
+
+static gboolean append_real_name(const GMatchInfo *match, GString *text, void *data)
+{
+    g_autofree char *word = g_match_info_fetch(match, 0);
+    const char *name = word;
+    GHashTableIter names;
+
+    g_hash_table_iter_init(&names, ((const KpRedactor *)data)->in_sentences);
+    for (char *real, *alias; g_hash_table_iter_next(&names, (void **)&real, (void **)&alias);)
+        if (g_str_equal(alias, word))
+            name = real;
+    g_autofree char *shown = kp_printable(name);
+    g_string_append(text, shown);
+    return false;
+}
+
+void kp_redactor_reveal(KpRedactor *redactor, GError *error)
+{
+    g_autoptr(GRegex) words = g_regex_new(LISTED_WORD, G_REGEX_RAW, 0, NULL);
+    char *real =
+        g_regex_replace_eval(words, error->message, -1, 0, 0, append_real_name, redactor, NULL);
+
+    if (real)
+        replace(&error->message, real);
 }
 
 void kp_redactor_free(KpRedactor *redactor)

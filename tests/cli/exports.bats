@@ -220,6 +220,11 @@ every_output() {
         grep -F ';entry;from_file 400'
 }
 
+@test "--redact says which VM it cannot find in the user's own words" {
+    run -1 kvmprof report --redact -d typo
+    [[ $output == *"no VM 'typo' was recorded"*'db1, web1.' ]]
+}
+
 @test "--redact leaves no name of the user's files in notes" {
     mkdir 'a acme b'
     printf 'ffffffff91000000 T f\nffffffff91000100 T g\n' | tee acme.syms >'a acme b/syms'

@@ -1,6 +1,7 @@
 #include "tests/unit/streams.h"
 #include "tests/unit/test.h"
 
+#include "base/roster.h"
 #include "src/files/redactor.h"
 
 static void send_vm(KpSink *sink, uint32_t index, char *name)
@@ -65,4 +66,26 @@ Test(redactor, reaches_nested_names_and_keeps_kernel_threads)
     cr_assert_str_eq(vm->platform_id, "vm-1");
     cr_assert_str_eq(vm->display_name, "");
     cr_assert_str_eq(vm->state, "paused");
+}
+
+Test(redactor, keeps_a_name_ahead_of_a_display_name)
+{
+    g_autoptr(KpRedactor) redactor = kp_redactor_new();
+    g_autoptr(KpRoster) roster = kp_roster_new();
+    const char *word = kp_redactor_vm_word(redactor, "shop-front");
+    KpSink *sink = kp_redactor_sink(redactor, kp_roster_sink(roster));
+    g_autoptr(GError) error = NULL;
+
+    send_vm(sink, 0, "db");
+    cr_assert(kp_roster_means(roster, word, KP_WORD_NAME, kp_roster_vm(roster, 0)));
+    send_vm(sink, 1, "web");
+    cr_assert(!kp_roster_check_word(roster, word, KP_WORD_NAME, &error));
+    kp_redactor_reveal(redactor, error);
+    cr_assert(g_str_has_prefix(error->message, "'shop-front' matches 2 VMs: db (shop, pid 0), web"),
+              "%s", error->message);
+
+    send_vm(sink, 2, "shop-front");
+    g_autoptr(GPtrArray) matches = kp_roster_matches(roster, word, KP_WORD_NAME);
+    cr_assert_eq(matches->len, 1);
+    cr_assert_eq(matches->pdata[0], kp_roster_vm(roster, 2));
 }
