@@ -36,3 +36,19 @@ char *kp_printable(const char *text)
     }
     return g_string_free(shown, FALSE);
 }
+
+wchar_t *kp_displayable(const char *text)
+{
+    g_autofree char *shown = kp_printable(text);
+    GArray *characters = g_array_new(TRUE, FALSE, sizeof(wchar_t));
+
+    for (const char *at = shown; *at; at = g_utf8_next_char(at)) {
+        wchar_t escape[12] = {(wchar_t)g_utf8_get_char(at)};
+        int length = wcwidth(escape[0]) >= 0
+                         ? 1
+                         : swprintf(escape, G_N_ELEMENTS(escape), L"\\u%04x", escape[0]);
+
+        g_array_append_vals(characters, escape, length);
+    }
+    return (wchar_t *)g_array_free(characters, FALSE);
+}

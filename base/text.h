@@ -1,8 +1,13 @@
 /* base/text.h: names from guests, files and users, made safe to show. */
 #pragma once
 
+#include <wchar.h>
+
 /*
  * A copy that is valid UTF-8 and cannot move a cursor, start a line or reorder text: control and
  * format characters and invalid bytes become \xNN or \uNNNN. Free it with g_free().
  */
 char *kp_printable(const char *text);
+
+/* As kp_printable(), in Unicode characters. What the locale cannot show becomes \uNNNN. */
+wchar_t *kp_displayable(const char *text);

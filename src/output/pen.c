@@ -70,26 +70,9 @@ static attr_t attributes_of(const KpPen *pen, KpStyle style)
            (COLORS > 0 ? COLOR_PAIR(1 + style + (pen->highlighted ? KP_N_STYLES : 0)) : 0);
 }
 
-/* wchar_t holds Unicode. What the locale has no character for becomes \uNNNN. */
-static wchar_t *characters_of(const char *text)
-{
-    g_autofree char *shown = kp_printable(text);
-    GArray *characters = g_array_new(TRUE, FALSE, sizeof(wchar_t));
-
-    for (const char *at = shown; *at; at = g_utf8_next_char(at)) {
-        wchar_t escape[12] = {(wchar_t)g_utf8_get_char(at)};
-        int length = wcwidth(escape[0]) >= 0
-                         ? 1
-                         : swprintf(escape, G_N_ELEMENTS(escape), L"\\u%04x", escape[0]);
-
-        g_array_append_vals(characters, escape, length);
-    }
-    return (wchar_t *)g_array_free(characters, FALSE);
-}
-
 int kp_pen_width(const char *text)
 {
-    g_autofree wchar_t *characters = characters_of(text);
+    g_autofree wchar_t *characters = kp_displayable(text);
 
     return wcswidth(characters, wcslen(characters));
 }
@@ -131,7 +114,7 @@ static void put_within(KpPen *pen, KpStyle style, const wchar_t *characters, int
 
 void kp_pen_text(KpPen *pen, KpStyle style, const char *text)
 {
-    g_autofree wchar_t *characters = characters_of(text);
+    g_autofree wchar_t *characters = kp_displayable(text);
 
     put_within(pen, style, characters, pen->width);
 }
@@ -148,7 +131,7 @@ void kp_pen_printf(KpPen *pen, KpStyle style, const char *format, ...)
 
 void kp_pen_cell(KpPen *pen, KpStyle style, int width, const char *text)
 {
-    g_autofree wchar_t *characters = characters_of(text);
+    g_autofree wchar_t *characters = kp_displayable(text);
     int end = pen->column + abs(width);
 
     if (width < 0)
@@ -193,7 +176,7 @@ static size_t row_length(const wchar_t *text, int room)
 
 void kp_pen_paragraph(KpPen *pen, KpStyle style, const char *text, int max_rows)
 {
-    g_autofree wchar_t *characters = characters_of(text);
+    g_autofree wchar_t *characters = kp_displayable(text);
     const wchar_t *rest = characters;
     int margin = pen->column, rows = 0;
 

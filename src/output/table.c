@@ -69,6 +69,15 @@ char *kp_cell_text(const KpColumn *column, const void *row)
     }
 }
 
+/* libsmartcols 2.38 never returns from a cell that is not in the locale's encoding. */
+static char *cell_in_locale(const KpColumn *column, const void *row)
+{
+    g_autofree char *text = kp_cell_text(column, row);
+    g_autofree wchar_t *characters = kp_displayable(text);
+
+    return g_strdup_printf("%ls", characters);
+}
+
 static void write_indented(char *text, const char *indent, FILE *out)
 {
     for (char *line; (line = strsep(&text, "\n"));)
@@ -96,7 +105,7 @@ void kp_table_write_text(KpTable table, size_t limit, const char *indent, FILE *
         for (size_t i = 0, cell = 0; i < table.n_columns; i++)
             if (table.columns[i].heading)
                 scols_line_refer_data(line, cell++,
-                                      kp_cell_text(&table.columns[i], row_at(table, row)));
+                                      cell_in_locale(&table.columns[i], row_at(table, row)));
     }
     if (scols_print_table_to_string(sheet, &text) == 0)
         write_indented(text, indent, out);

@@ -81,3 +81,9 @@ names() {
         fails 1 "not a local QEMU driver" list --connect "$bad"
     done
 }
+
+@test "a table shows a name that the locale has no characters for" {
+    domain café
+    [[ $(LC_ALL=C timeout 20 "$KVMPROF" list --connect "$uri") == *$'\n''caf\u00e9 '* ]]
+    [[ $(LC_ALL=C.UTF-8 kvmprof list --connect "$uri") == *$'\n''café '* ]]
+}
