@@ -62,6 +62,8 @@ KP_LIBRARY([libseccomp], [libseccomp-dev], [libseccomp-devel])
 KP_LIBRARY([libcap], [libcap-dev], [libcap-devel])
 AC_CHECK_LIB([pfm], [pfm_initialize], [DEPS_LIBS="$DEPS_LIBS -lpfm"],
     [KP_MISSING([libpfm4], [libpfm4-dev], [libpfm-devel])])
+AC_CHECK_LIB([iberty], [rust_demangle_callback], [DEPS_LIBS="$DEPS_LIBS -liberty"],
+    [KP_MISSING([libiberty], [libiberty-dev], [binutils-devel])])
 AS_IF([test -n "$kp_missing"], [AC_MSG_ERROR([install the packages of what is missing:$kp_missing])])
 
 dnl Warnings in other projects' headers are not ours to fix.

@@ -7,7 +7,7 @@ Source0:        %{name}-%{version}.tar.gz
 ExclusiveArch:  x86_64 aarch64
 
 BuildRequires:  bpftool clang gcc groff-base make protobuf-c-compiler
-BuildRequires:  libpfm-devel systemd-rpm-macros
+BuildRequires:  binutils-devel libpfm-devel systemd-rpm-macros
 BuildRequires:  pkgconfig(glib-2.0) >= 2.66
 BuildRequires:  pkgconfig(json-c)
 BuildRequires:  pkgconfig(libbpf) >= 1.0

@@ -11,7 +11,8 @@
 #define VMCOREINFO_REACH (256 * KP_MIB)
 #define MAX_PLACES 64
 #define MAX_TABLES 256
-#define MAX_KERNELS 8
+/* Each reset of a large guest leaves a kernel behind. Only so many keep their tables. */
+#define MAX_WHOLE_KERNELS 4
 
 #define ARM64_READ_CURRENT_TASK 0xd5384100 /* mrs x0, sp_el0, which only a kernel may run. */
 
@@ -28,8 +29,15 @@
 #define LONG_WATCH_NS (4500 * KP_NS_PER_MS)
 
 typedef struct {
+    KpLinux *kernel;
+    uint64_t gpa;
+    uint64_t jiffies;
+} Clock;
+
+typedef struct {
     KpGuestMemory *memory;
     GPtrArray *kernels;
+    GArray *clocks;
     unsigned n_places;
     unsigned n_tables;
     uint64_t searched_to;
@@ -38,15 +46,47 @@ typedef struct {
 static bool is_known(const Search *search, uint64_t digits_gpa)
 {
     for (guint i = 0; i < search->kernels->len; i++)
-        if (digits_gpa - ((KpLinux *)search->kernels->pdata[i])->tables.gpa < 8)
+        if (digits_gpa == ((KpLinux *)search->kernels->pdata[i])->digits.gpa)
             return true;
     return false;
 }
 
 static bool is_spent(const Search *search)
 {
-    return search->n_places >= MAX_PLACES || search->n_tables >= MAX_TABLES ||
-           search->kernels->len >= MAX_KERNELS;
+    return search->n_places >= MAX_PLACES || search->n_tables >= MAX_TABLES;
+}
+
+/* Without data symbols, any word that could be jiffies: that starts a cache line, early on. */
+static void add_clocks(GArray *clocks, KpLinux *kernel)
+{
+    uint64_t start = kernel->data_start.gpa;
+    Clock clock = {kernel};
+    KpWordScan scan;
+
+    if (kp_linux_variable(kernel, "jiffies_64", &kernel->clock)) {
+        clock.gpa = kernel->clock.gpa;
+        clock.jiffies = kp_memory_u64(kernel->memory, clock.gpa);
+        g_array_append_val(clocks, clock);
+        return;
+    }
+    kp_word_scan_start(&scan, kernel->memory, start, start + CLOCK_REACH);
+    for (unsigned n = 0; n < MAX_CLOCKS && kp_word_scan_next(&scan, &clock.jiffies);) {
+        if (scan.gpa % 64 == 0 && clock.jiffies >= MIN_JIFFIES && clock.jiffies < MAX_JIFFIES) {
+            clock.gpa = scan.gpa;
+            g_array_append_val(clocks, clock);
+            n++;
+        }
+    }
+}
+
+static void add_kernel(Search *search, KpLinux *kernel)
+{
+    add_clocks(search->clocks, kernel);
+    g_ptr_array_add(search->kernels, kernel);
+    if (search->kernels->len > MAX_WHOLE_KERNELS) {
+        g_clear_pointer(&kernel->symbols, kp_symtab_free);
+        g_clear_pointer(&kernel->btf, kp_btf_free);
+    }
 }
 
 /* Stops at the first kernel whose tables are in the stretch. */
@@ -64,11 +104,7 @@ static bool search_tables(Search *search, uint64_t start, uint64_t end)
         KpLinux *kernel = kp_linux_load(search->memory, (KpGuestPhys){at});
         if (!kernel)
             continue;
-        /* In a large guest each reboot leaves one behind, and they must not use up the room. */
-        if (kernel->has_ended && search->kernels->len >= MAX_KERNELS / 2)
-            kp_linux_free(kernel);
-        else
-            g_ptr_array_add(search->kernels, kernel);
+        add_kernel(search, kernel);
         return true;
     }
     search->searched_to = end;
@@ -137,38 +173,14 @@ static void follow_vmcoreinfo(Search *search, const KpMemoryRange *range)
     }
 }
 
-typedef struct {
-    KpLinux *kernel;
-    uint64_t gpa;
-    uint64_t jiffies;
-} Clock;
-
-/* Without data symbols, any word that could be jiffies: that starts a cache line, early on. */
-static void add_clocks(GArray *clocks, KpLinux *kernel)
-{
-    uint64_t start = kernel->data_start.gpa;
-    Clock clock = {kernel};
-    KpWordScan scan;
-
-    if (kp_linux_variable(kernel, "jiffies_64", &kernel->clock)) {
-        clock.gpa = kernel->clock.gpa;
-        clock.jiffies = kp_memory_u64(kernel->memory, clock.gpa);
-        g_array_append_val(clocks, clock);
-        return;
-    }
-    kp_word_scan_start(&scan, kernel->memory, start, start + CLOCK_REACH);
-    for (unsigned n = 0; n < MAX_CLOCKS && kp_word_scan_next(&scan, &clock.jiffies);) {
-        if (scan.gpa % 64 == 0 && clock.jiffies >= MIN_JIFFIES && clock.jiffies < MAX_JIFFIES) {
-            clock.gpa = scan.gpa;
-            g_array_append_val(clocks, clock);
-            n++;
-        }
-    }
-}
-
 /* The kernel whose clock is first seen to advance. */
-static KpLinux *watch_clocks(KpGuestMemory *memory, const GArray *clocks, uint64_t duration_ns)
+static KpLinux *watch_clocks(KpGuestMemory *memory, GArray *clocks, uint64_t duration_ns)
 {
+    /* The search may have taken seconds since they were found. */
+    if (memory->wait)
+        memory->wait(memory, 0);
+    for (Clock *clock = (Clock *)clocks->data; clock < (Clock *)clocks->data + clocks->len; clock++)
+        clock->jiffies = kp_memory_u64(memory, clock->gpa);
     for (uint64_t waited_ns = 0; memory->wait && waited_ns < duration_ns; waited_ns += GLANCE_NS) {
         memory->wait(memory, GLANCE_NS);
         for (guint i = 0; i < clocks->len; i++) {
@@ -186,14 +198,12 @@ static KpLinux *watch_clocks(KpGuestMemory *memory, const GArray *clocks, uint64
 
 static KpLinux *choose(const Search *search, GError **error)
 {
-    g_autoptr(GArray) clocks = g_array_new(false, false, sizeof(Clock));
     KpLinux *unended = NULL;
     unsigned n_unended = 0;
 
     for (guint i = 0; i < search->kernels->len; i++) {
         KpLinux *kernel = search->kernels->pdata[i];
 
-        add_clocks(clocks, kernel);
         if (!kernel->has_ended) {
             unended = kernel;
             n_unended++;
@@ -202,8 +212,8 @@ static KpLinux *choose(const Search *search, GError **error)
     if (search->kernels->len == 1 && unended && unended->clock.gpa)
         return unended;
 
-    KpLinux *ticking =
-        watch_clocks(search->memory, clocks, n_unended > 1 ? LONG_WATCH_NS : SHORT_WATCH_NS);
+    KpLinux *ticking = watch_clocks(search->memory, search->clocks,
+                                    n_unended > 1 ? LONG_WATCH_NS : SHORT_WATCH_NS);
     if (ticking || n_unended == 1)
         return ticking ? ticking : unended;
     if (n_unended == 0)
@@ -218,10 +228,27 @@ static KpLinux *choose(const Search *search, GError **error)
     return NULL;
 }
 
+static KpLinux *make_whole(KpLinux *chosen, GError **error)
+{
+    if (chosen->symbols)
+        return chosen;
+
+    KpLinux *whole = kp_linux_load(chosen->memory, chosen->digits);
+    if (whole)
+        whole->clock = chosen->clock;
+    else
+        kp_fail(
+            error, KP_ERROR_NOT_FOUND,
+            "the guest's kernel changed while it was read\nTry again once the guest has booted.");
+    kp_linux_free(chosen);
+    return whole;
+}
+
 KpLinux *kp_linux_find(KpGuestMemory *memory, GError **error)
 {
     g_autoptr(GPtrArray) kernels = g_ptr_array_new_with_free_func((GDestroyNotify)kp_linux_free);
-    Search search = {memory, kernels};
+    g_autoptr(GArray) clocks = g_array_sized_new(false, false, sizeof(Clock), 1);
+    Search search = {memory, kernels, clocks};
 
     for (size_t i = 0; i < memory->n_ranges; i++)
         probe_boundaries(&search, &memory->ranges[i]);
@@ -243,7 +270,7 @@ KpLinux *kp_linux_find(KpGuestMemory *memory, GError **error)
 
     guint chosen = 0;
     if (g_ptr_array_find(kernels, choose(&search, is_partial ? NULL : error), &chosen))
-        return g_ptr_array_steal_index(kernels, chosen);
+        return make_whole(g_ptr_array_steal_index(kernels, chosen), error);
     if (is_partial)
         kp_fail(error, KP_ERROR_LIMIT,
                 "too much of the guest's memory looks like kernels\nGive --guestkallsyms.");

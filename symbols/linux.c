@@ -177,6 +177,7 @@ KpLinux *kp_linux_load(KpGuestMemory *memory, KpGuestPhys digits)
 
     g_autoptr(KpLinux) kernel = g_new0(KpLinux, 1);
     kernel->memory = memory;
+    kernel->digits = digits;
     kernel->tables.gpa = digits.gpa & ~UINT64_C(7);
 
     bool placed = place(kernel, &kallsyms);

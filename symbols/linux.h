@@ -21,6 +21,7 @@ typedef struct {
     GBytes *build_id;      /* NULL if unknown. */
     uint64_t kaslr_offset; /* KP_UNKNOWN if unknown. */
     KpGuestPhys tables;    /* A word of its kallsyms tables, which never change. */
+    KpGuestPhys digits;    /* What it was loaded from. */
     bool has_ended;        /* It says that it is shutting down, or has started a crash kernel. */
 } KpLinux;
 

@@ -6,10 +6,11 @@
 #include "symbols/kallsyms-tables.h"
 #include "symbols/kernel-list.h"
 
-#define MAX_BPF_PROGRAMS 65536
 #define MAX_TEXT_BYTES (256 * KP_MIB)
 #define MAX_READ_BYTES (48 * KP_MIB) /* Of all symbol tables and names together. */
 #define MAX_EXPORTS 65536
+/* Where a BPF program's name has a word of its hash. */
+#define NAME_HASH_OFFSET 16
 
 enum {
     STATE_LIVE,
@@ -94,17 +95,32 @@ static bool read_name(const KpLinux *kernel, uint64_t gva, char *name, size_t si
     return length < size_bytes && kp_is_kernel_name(name, length);
 }
 
-static void add_witness(Reader *reader, uint64_t gva)
+/* Its address is 0 if the word is not mapped. */
+static KpWitness witness_at(const KpLinux *kernel, uint64_t gva)
 {
-    const KpLinux *kernel = reader->kernel;
     KpTranslation page;
 
-    if (kp_paging_translate(kernel->memory, &kernel->paging, (KpGuestVirt){gva & ~UINT64_C(7)},
-                            &page)) {
-        KpWitness witness = {page.address, kp_memory_u64(kernel->memory, page.address.gpa)};
+    if (!kp_paging_translate(kernel->memory, &kernel->paging, (KpGuestVirt){gva & ~UINT64_C(7)},
+                             &page))
+        return (KpWitness){0};
+    return (KpWitness){page.address, kp_memory_u64(kernel->memory, page.address.gpa)};
+}
 
-        g_array_append_val(reader->code->witnesses, witness);
-    }
+static void add_witness(Reader *reader, uint64_t gva)
+{
+    KpWitness witness = witness_at(reader->kernel, gva);
+
+    g_array_append_val(reader->code->witnesses, witness);
+}
+
+static void add_span(Reader *reader, uint64_t start, uint64_t size_bytes, KpGuestVirt entry,
+                     const uint64_t offsets[KP_SPAN_WITNESSES])
+{
+    KpCodeSpan span = {{start}, size_bytes};
+
+    for (size_t i = 0; i < KP_SPAN_WITNESSES; i++)
+        span.witnesses[i] = witness_at(reader->kernel, entry.gva + offsets[i]);
+    g_array_append_val(reader->code->spans, span);
 }
 
 static GArray *watch_list(Reader *reader, const KpListShape *shape)
@@ -266,7 +282,7 @@ static void read_programs(Reader *reader)
         !kp_btf_member(btf, "bpf_ksym.name", &layout.name))
         return;
 
-    KpListShape shape = {"bpf_kallsyms", layout.list.offset_bytes, MAX_BPF_PROGRAMS, is_program,
+    KpListShape shape = {"bpf_kallsyms", layout.list.offset_bytes, KP_MAX_BPF_PROGRAMS, is_program,
                          &layout};
     g_autoptr(GArray) entries = watch_list(reader, &shape);
     for (guint i = 0; entries && i < entries->len; i++) {
@@ -275,11 +291,16 @@ static void read_programs(Reader *reader)
         KpSymbol symbol;
 
         if (read_program(reader->kernel, entry, &layout, &symbol, name) &&
-            spend(reader, strlen(name)))
+            spend(reader, strlen(name))) {
             kp_symtab_add(reader->code->symbols, &symbol);
-        /* Part of the hash in the newest name, since the next program may reuse the entry. */
+            /* Unloading poisons the link to the entry before. */
+            add_span(reader, symbol.address, symbol.size_bytes, entry,
+                     (uint64_t[]){layout.list.offset_bytes + 8, layout.start.offset_bytes,
+                                  layout.name.offset_bytes + NAME_HASH_OFFSET});
+        }
+        /* The next program may reuse the newest entry. */
         if (i == entries->len - 1)
-            add_witness(reader, entry.gva + layout.name.offset_bytes + 16);
+            add_witness(reader, entry.gva + layout.name.offset_bytes + NAME_HASH_OFFSET);
     }
 }
 
@@ -289,6 +310,7 @@ static Reader start_reading(KpLoadedCode *code, const KpLinux *kernel)
 
     code->modules = g_array_new(false, false, sizeof(KpModule));
     code->witnesses = g_array_new(false, false, sizeof(KpWitness));
+    code->spans = g_array_new(false, false, sizeof(KpCodeSpan));
     code->symbols = kp_symtab_new();
     read_module_list(&reader);
     return reader;
@@ -305,6 +327,7 @@ GArray *kp_linux_modules(const KpLinux *kernel)
 void kp_loaded_code_read(KpLoadedCode *code, const KpLinux *kernel)
 {
     Reader reader = start_reading(code, kernel);
+    const ModuleLayout *layout = &reader.layout;
 
     for (guint i = 0; i < code->modules->len; i++) {
         const KpModule *module = &g_array_index(code->modules, KpModule, i);
@@ -312,6 +335,9 @@ void kp_loaded_code_read(KpLoadedCode *code, const KpLinux *kernel)
         kp_symtab_add_module(code->symbols, module->name, module->text_start.gva,
                              module->text_bytes);
         read_module_symbols(&reader, module);
+        add_span(&reader, module->text_start.gva, module->text_bytes, module->address,
+                 (uint64_t[]){layout->state.offset_bytes, layout->text_start.offset_bytes,
+                              layout->name.offset_bytes});
     }
     read_programs(&reader);
     kp_symtab_finish(code->symbols);
@@ -321,5 +347,6 @@ void kp_loaded_code_clear(KpLoadedCode *code)
 {
     g_clear_pointer(&code->modules, g_array_unref);
     g_clear_pointer(&code->witnesses, g_array_unref);
+    g_clear_pointer(&code->spans, g_array_unref);
     g_clear_pointer(&code->symbols, kp_symtab_free);
 }

@@ -4,6 +4,7 @@
 #include "symbols/linux.h"
 
 #define KP_MAX_MODULES 4096
+#define KP_MAX_BPF_PROGRAMS 65536
 
 typedef struct {
     char name[64];
@@ -20,7 +21,17 @@ typedef struct {
     uint64_t value;
 } KpWitness;
 
+#define KP_SPAN_WITNESSES 3
+
+/* The code of a module or BPF program, and words of which one changes when it is unloaded. */
 typedef struct {
+    KpGuestVirt start;
+    uint64_t size_bytes;
+    KpWitness witnesses[KP_SPAN_WITNESSES];
+} KpCodeSpan;
+
+typedef struct {
+    GArray *spans;     /* KpCodeSpan */
     GArray *modules;   /* KpModule */
     KpSymtab *symbols; /* In the order of /proc/kallsyms. BPF programs are in the module "bpf". */
     GArray *witnesses; /* KpWitness: words of which one changes when more code is loaded. */

@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "kvm/vms/process.h"
-#include "src/guest/kernel-answer.h"
 #include "src/guest/worker.h"
 
 #define MAX_WORKERS 4
@@ -24,15 +23,17 @@
 #define STALL_TICKS 20
 /* The host may just starve the vCPU that keeps time, so the names go only after this long. */
 #define MAX_STALL_NS (3 * KP_NS_PER_S)
-/* A read that races with a tick can mix the low bytes of two values. */
-#define MAX_TORN_STEP 65536
-#define MAX_CLOCK_STEP (UINT64_C(1) << 28)
+/* Less than any guest takes from a reset to its next kernel. */
+#define GLANCE_MS 100
+/* Searches for want of proof take no more than one part in this many of a CPU. */
+#define PROOF_DUTY 3
 
 typedef struct {
     KpGuestKernels *owner;
     KpGuestKernel shown;
     KpGuestRam *ram;
     KpKernelAnswer *answer;
+    KpVoucher *voucher; /* With `answer`. */
     GError *problem;
 
     KpWorker *worker;
@@ -40,7 +41,8 @@ typedef struct {
     GError *failure; /* Or why there is none. */
     bool wants_search;
     bool code_changed;
-    uint64_t search_ns; /* When the last one started. */
+    uint64_t search_ns;   /* When the last one started. */
+    uint64_t searched_ns; /* How long it took. */
     uint64_t pause_ns;
 
     uint64_t reboot_until_ns; /* While it is ahead, `answer` is in doubt and is not shown. */
@@ -56,6 +58,7 @@ struct KpGuestKernels {
     GPtrArray *busy;    /* Those that have a worker. */
     /* Only a refresh moves it on, so that a wait does not start the same searches again. */
     uint64_t refresh_ns;
+    guint glances;
 };
 
 static Guest *guest_of(const KpGuestKernels *kernels, uint32_t vm)
@@ -75,6 +78,7 @@ static void free_guest(void *data)
 
     stop_worker(guest);
     kp_guest_ram_free(guest->ram);
+    kp_voucher_free(guest->voucher);
     kp_kernel_answer_free(guest->answer);
     g_bytes_unref(guest->message);
     g_clear_error(&guest->problem);
@@ -140,8 +144,10 @@ static void collect(Guest *guest)
     if (!has_result(guest) && kp_now_ns() - guest->search_ns > WORKER_WALL_NS)
         kp_fail(&guest->failure, KP_ERROR_LIMIT,
                 "the search of the guest's memory took too long\nGive --guestkallsyms.");
-    if (has_result(guest))
+    if (has_result(guest)) {
+        guest->searched_ns = kp_now_ns() - guest->search_ns;
         stop_worker(guest);
+    }
 }
 
 static bool holds_too_much(const KpGuestKernels *kernels)
@@ -190,14 +196,18 @@ static void end_doubt(Guest *guest)
 static void replace_answer(Guest *guest, KpKernelAnswer *new)
 {
     g_autoptr(KpKernelAnswer) old = guest->answer;
-    bool is_same_kernel = old && new && old->text_start.gva == new->text_start.gva &&
-                          old->tables.address.gpa ==
-                              new->tables.address.gpa &&g_str_equal(old->release, new->release);
+    bool is_same_kernel = old && new &&g_str_equal(old->release, new->release) &&
+                          old->text_start.gva == new->text_start.gva &&
+                          old->tables.address.gpa == new->tables.address.gpa;
 
     guest->answer = new;
     guest->shown.generation += old || new;
+    if (is_same_kernel && !new->clock.address.gpa)
+        new->clock = old->clock;
+    kp_voucher_free(guest->voucher);
+    guest->voucher = new ? kp_voucher_new(new, guest->search_ns) : NULL;
     if (is_same_kernel) {
-        if (!new->clock.address.gpa || new->clock.address.gpa == old->clock.address.gpa)
+        if (new->clock.address.gpa == old->clock.address.gpa)
             new->clock = old->clock;
         return;
     }
@@ -206,6 +216,12 @@ static void replace_answer(Guest *guest, KpKernelAnswer *new)
     guest->clock_has_moved = false;
     if (new)
         end_doubt(guest);
+}
+
+/* Neither the guest's encryption nor the user's rights change while it runs. */
+static bool may_pass(const GError *problem)
+{
+    return problem->code != KP_ERROR_UNSUPPORTED && problem->code != KP_ERROR_PERMISSION;
 }
 
 static void take_result(Guest *guest)
@@ -227,18 +243,8 @@ static void take_result(Guest *guest)
     /* A kernel that is seen to run keeps its names when, say, its tables have been swapped out. */
     if (answer || !guest->clock_has_moved || !guest->ram)
         replace_answer(guest, answer);
-    guest->wants_search |= guest->answer
-                               ? guest->reboot_until_ns || !guest->answer->code.watched
-                               : g_error_matches(guest->problem, KP_ERROR, KP_ERROR_NOT_FOUND);
-}
-
-/* A word that is swapped out has not changed. */
-static uint64_t look_at(Guest *guest, const KpWitness *witness)
-{
-    uint64_t value = 0;
-
-    return kp_guest_ram_read(guest->ram, witness->address, &value, sizeof(value)) ? value
-                                                                                  : witness->value;
+    guest->wants_search |=
+        answer ? guest->reboot_until_ns || !answer->code.watched : may_pass(guest->problem);
 }
 
 static void note_stall(Guest *guest)
@@ -256,7 +262,7 @@ static void note_stall(Guest *guest)
 static void check_clock(Guest *guest, const KpVm *vm)
 {
     KpWitness *clock = &guest->answer->clock;
-    uint64_t step = clock->address.gpa ? look_at(guest, clock) - clock->value : 0;
+    uint64_t step = kp_witness_read(guest->ram, clock) - clock->value;
     KpTaskStat stat;
 
     if (!kp_process_stat(vm->record.pid, &stat))
@@ -269,7 +275,7 @@ static void check_clock(Guest *guest, const KpVm *vm)
     }
     clock->value += step;
 
-    if (step > MAX_CLOCK_STEP && -step > MAX_TORN_STEP) {
+    if (!kp_clock_step_is_plausible(step)) {
         doubt_kernel(guest);
     } else if (step) {
         guest->clock_has_moved = true;
@@ -284,7 +290,7 @@ static void check_witnesses(Guest *guest, const KpVm *vm)
 {
     const GArray *witnesses = guest->answer->code.witnesses;
 
-    if (look_at(guest, &guest->answer->tables) != guest->answer->tables.value) {
+    if (kp_witness_read(guest->ram, &guest->answer->tables) != guest->answer->tables.value) {
         doubt_kernel(guest);
         replace_answer(guest, NULL);
         return;
@@ -293,9 +299,28 @@ static void check_witnesses(Guest *guest, const KpVm *vm)
     for (guint i = 0; i < witnesses->len && !guest->worker; i++) {
         const KpWitness *witness = &g_array_index(witnesses, KpWitness, i);
 
-        if (look_at(guest, witness) != witness->value)
+        if (kp_witness_read(guest->ram, witness) != witness->value)
             guest->wants_search = guest->code_changed = true;
     }
+}
+
+static void glance(G_GNUC_UNUSED void *vm, void *value, G_GNUC_UNUSED void *data)
+{
+    Guest *guest = value;
+
+    if (guest->voucher && guest->ram)
+        kp_voucher_glance(guest->voucher, guest->ram);
+}
+
+static gboolean glance_at_all(void *data)
+{
+    g_hash_table_foreach(((KpGuestKernels *)data)->guests, glance, NULL);
+    return G_SOURCE_CONTINUE;
+}
+
+static bool owes_proof(const Guest *guest)
+{
+    return guest->voucher && kp_voucher_owes_proof(guest->voucher);
 }
 
 static void show(Guest *guest)
@@ -356,6 +381,11 @@ static void update(KpGuestKernels *kernels, bool with_checks)
             take_result(guest);
         if (guest->answer && with_checks)
             check_witnesses(guest, vm);
+        glance(NULL, guest, NULL);
+        if (owes_proof(guest) && !guest->worker) {
+            guest->wants_search = true;
+            guest->pause_ns = MIN(guest->pause_ns, PROOF_DUTY * guest->searched_ns);
+        }
         if (kp_now_ns() > guest->reboot_until_ns)
             end_doubt(guest);
         show(guest);
@@ -369,6 +399,7 @@ KpGuestKernels *kp_guest_kernels_new(const KpVms *vms, KpReadPurpose purposes)
 
     *kernels = (KpGuestKernels){vms, purposes | KP_READ_NAMES, g_hash_table_new(NULL, NULL),
                                 g_ptr_array_new()};
+    kernels->glances = g_timeout_add(GLANCE_MS, glance_at_all, kernels);
     kp_guest_kernels_refresh(kernels);
     return kernels;
 }
@@ -390,7 +421,7 @@ static void hurry(G_GNUC_UNUSED void *vm, void *value, G_GNUC_UNUSED void *data)
 {
     Guest *guest = value;
 
-    if (guest->code_changed || guest->reboot_until_ns)
+    if (guest->code_changed || guest->reboot_until_ns || owes_proof(guest))
         guest->pause_ns = 0;
 }
 
@@ -417,10 +448,26 @@ const KpGuestKernel *kp_guest_kernels_get(const KpGuestKernels *kernels, uint32_
     return guest ? &guest->shown : NULL;
 }
 
+KpNameTrust kp_guest_kernels_judge(KpGuestKernels *kernels, uint32_t vm, uint64_t time_ns,
+                                   const uint64_t *addresses, size_t n_addresses)
+{
+    Guest *guest = guest_of(kernels, vm);
+
+    if (!guest || !guest->shown.symbols || !guest->ram)
+        return KP_NAMES_TRUE;
+
+    KpNameTrust trust =
+        kp_voucher_judge(guest->voucher, guest->ram, time_ns, addresses, n_addresses);
+    if (trust == KP_NAMES_STALE && !guest->worker)
+        guest->wants_search = guest->code_changed = true;
+    return trust;
+}
+
 void kp_guest_kernels_free(KpGuestKernels *kernels)
 {
     if (!kernels)
         return;
+    g_source_remove(kernels->glances);
     g_hash_table_unref(kernels->guests);
     g_ptr_array_unref(kernels->busy);
     g_free(kernels);

@@ -2,8 +2,7 @@
  */
 #pragma once
 
-#include "kvm/guest/guest-ram.h"
-#include "symbols/modules.h"
+#include "src/guest/voucher.h"
 
 typedef struct {
     uint16_t boot;       /* Changes when the guest boots another kernel, or may have. */
@@ -33,5 +32,12 @@ void kp_guest_kernels_refresh(KpGuestKernels *kernels);
 void kp_guest_kernels_wait(KpGuestKernels *kernels, uint64_t timeout_ns);
 /* NULL for a VM that is not followed. It lasts until the next refresh or wait. */
 const KpGuestKernel *kp_guest_kernels_get(const KpGuestKernels *kernels, uint32_t vm);
+/*
+ * Whether the VM's present names are true of a sample with these guest kernel addresses. Proof
+ * comes with a tick of the guest's clock, which is looked at from GLib's default main context,
+ * or else with a search, which this asks for.
+ */
+KpNameTrust kp_guest_kernels_judge(KpGuestKernels *kernels, uint32_t vm, uint64_t time_ns,
+                                   const uint64_t *addresses, size_t n_addresses);
 void kp_guest_kernels_free(KpGuestKernels *kernels);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpGuestKernels, kp_guest_kernels_free)

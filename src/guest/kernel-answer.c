@@ -1,4 +1,4 @@
-/* A message is a Header, then its KpModule, then a Symbol for each symbol, then their names. */
+/* A message is a Header, its KpModule and KpCodeSpan, a Symbol for each symbol, and their names. */
 #include "src/guest/kernel-answer.h"
 
 #include "base/error.h"
@@ -22,12 +22,13 @@ typedef struct {
     KpWitness witnesses[KP_MAX_WITNESSES];
     uint32_t n_kernel_symbols;
     uint32_t n_loaded_symbols;
+    uint32_t n_spans;
     uint16_t n_modules;
     uint8_t n_witnesses;
     uint8_t build_id_bytes;
     uint8_t watched;
     uint8_t has_btf;
-    uint8_t padding[2];
+    uint8_t padding[6];
 } Header;
 
 typedef struct {
@@ -84,6 +85,7 @@ static void put_kernel(GByteArray *message, Header *header, const KpLinux *kerne
         .clock = witness_at(kernel->memory, kernel->clock),
         .n_kernel_symbols = kp_symtab_count(kernel->symbols),
         .n_loaded_symbols = kp_symtab_count(code.symbols),
+        .n_spans = code.spans->len,
         .n_modules = code.modules->len,
         .n_witnesses = MIN(code.witnesses->len, KP_MAX_WITNESSES),
         .build_id_bytes = kernel->build_id ? g_bytes_get_size(kernel->build_id) : 0,
@@ -98,6 +100,7 @@ static void put_kernel(GByteArray *message, Header *header, const KpLinux *kerne
 
     g_byte_array_append(message, (uint8_t *)code.modules->data,
                         code.modules->len * sizeof(KpModule));
+    g_byte_array_append(message, (uint8_t *)code.spans->data, code.spans->len * sizeof(KpCodeSpan));
     put_symbols(message, names, kernel->symbols, code.modules);
     put_symbols(message, names, code.symbols, code.modules);
     g_byte_array_append(message, (const uint8_t *)names->str, names->len);
@@ -201,9 +204,11 @@ static bool is_sound(const Header *header, size_t size_bytes)
     uint64_t n_symbols = (uint64_t)header->n_kernel_symbols + header->n_loaded_symbols;
 
     if (header->n_modules > KP_MAX_MODULES || n_symbols > 2 * (uint64_t)KP_MAX_KERNEL_SYMBOLS ||
+        header->n_spans > KP_MAX_MODULES + KP_MAX_BPF_PROGRAMS ||
         header->n_witnesses > KP_MAX_WITNESSES || header->build_id_bytes > MAX_BUILD_ID_BYTES ||
         !is_word(header->release, sizeof(header->release)) ||
-        sizeof(Header) + header->n_modules * sizeof(KpModule) + n_symbols * sizeof(Symbol) >
+        sizeof(Header) + header->n_modules * sizeof(KpModule) +
+                header->n_spans * sizeof(KpCodeSpan) + n_symbols * sizeof(Symbol) >
             size_bytes)
         return false;
     for (size_t i = 0; i < header->n_modules; i++)
@@ -215,7 +220,8 @@ static bool is_sound(const Header *header, size_t size_bytes)
 static KpKernelAnswer *take_answer(const Header *header, size_t size_bytes, const GPtrArray *known)
 {
     const KpModule *modules = (const void *)(header + 1);
-    const Symbol *symbols = (const void *)(modules + header->n_modules);
+    const KpCodeSpan *spans = (const void *)(modules + header->n_modules);
+    const Symbol *symbols = (const void *)(spans + header->n_spans);
     Cursor cursor = {modules, header->n_modules, symbols,
                      (const char *)(symbols + header->n_kernel_symbols + header->n_loaded_symbols),
                      (const char *)header + size_bytes};
@@ -231,10 +237,12 @@ static KpKernelAnswer *take_answer(const Header *header, size_t size_bytes, cons
         .clock = header->clock,
         .code.modules = g_array_new(false, false, sizeof(KpModule)),
         .code.witnesses = g_array_new(false, false, sizeof(KpWitness)),
+        .code.spans = g_array_new(false, false, sizeof(KpCodeSpan)),
         .code.watched = header->watched,
     };
     g_strlcpy(answer->release, header->release, sizeof(answer->release));
     g_array_append_vals(answer->code.modules, modules, header->n_modules);
+    g_array_append_vals(answer->code.spans, spans, header->n_spans);
     g_array_append_vals(answer->code.witnesses, header->witnesses, header->n_witnesses);
 
     for (guint i = 0; known && i < known->len && !answer->symbols; i++)

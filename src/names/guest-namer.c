@@ -1,8 +1,7 @@
 #include "src/names/guest-namer.h"
 
 #include "base/units.h"
-#include "src/names/announcer.h"
-#include "symbols/ranges.h"
+#include "src/names/retired.h"
 
 /* A guest that is still booting has no names for a moment, which is not worth a note. */
 #define PATIENCE_NS (3 * KP_NS_PER_S)
@@ -20,13 +19,14 @@ typedef struct {
     KpAnnouncer tables[N_TABLES];
     KpSymtab *module_ranges;
     GHashTable *sent_ranges; /* Their starts. */
-    KpRangeMap *retired;     /* KpName: functions that were sent, of modules since replaced. */
+    KpRetired *retired;
     GHashTable *pending;
     uint64_t wanted_ns; /* When a name was first needed; 0 until then. */
     bool from_memory;
     unsigned n_weighed; /* How many addresses the files were last tried on. */
     char *problem;
     bool introduced;
+    bool has_unsure; /* The number after this boot's is in use. */
 } Boot;
 
 struct KpGuestNamer {
@@ -55,7 +55,7 @@ static void init_boot(KpGuestNamer *namer)
 
     *boot = (Boot){
         .sent_ranges = g_hash_table_new(NULL, NULL),
-        .retired = kp_range_map_new(sizeof(KpName)),
+        .retired = kp_retired_new(),
         .pending = g_hash_table_new(NULL, NULL),
     };
     for (int i = 0; i < N_TABLES; i++)
@@ -70,7 +70,7 @@ static void clear_boot(Boot *boot)
         kp_announcer_set(&boot->tables[i], NULL, 0);
     kp_symtab_free(boot->module_ranges);
     g_hash_table_unref(boot->sent_ranges);
-    kp_range_map_free(boot->retired);
+    kp_retired_free(boot->retired);
     g_hash_table_unref(boot->pending);
     g_free(boot->problem);
 }
@@ -98,18 +98,27 @@ static const KpSymtab *kernel_table(const KpGuestNamer *namer)
     return namer->boot.tables[TABLE_KERNEL].symtab;
 }
 
+uint16_t kp_guest_namer_unsure_boot(KpGuestNamer *namer)
+{
+    KpSpace after = {namer->vm, namer->number + 1, KP_MODE_GUEST_KERNEL};
+
+    if (namer->boot.has_unsure)
+        return after.boot;
+    namer->boot.has_unsure = true;
+    if (kernel_table(namer))
+        tell(namer, "the guest's kernel code changed, as in a reboot, and the samples from that "
+                    "moment have no names\nUse --time to look before or after it.");
+    kp_send_kernel(namer->sink, after, KP_SOURCE_UNSURE, NULL, NULL, NULL);
+    return after.boot;
+}
+
 static void start_next_boot(KpGuestNamer *namer)
 {
     bool has_numbers_left = namer->number < UINT16_MAX - 3;
 
     if (namer->since_ns == UINT64_MAX)
         return;
-    if (kernel_table(namer))
-        tell(namer, "the guest's kernel code changed, as in a reboot, and the samples from that "
-                    "moment have no names\nUse --time to look before or after it.");
-    namer->number++;
-    kp_send_kernel(namer->sink, space_of(namer), KP_SOURCE_UNSURE, NULL, NULL, NULL);
-    namer->number++;
+    namer->number = kp_guest_namer_unsure_boot(namer) + 1;
     namer->since_ns = has_numbers_left ? kp_now_ns() : UINT64_MAX;
     clear_boot(&namer->boot);
     init_boot(namer);
@@ -126,43 +135,13 @@ void kp_guest_namer_preview(KpGuestNamer *namer, uint64_t address)
     g_array_append_val(namer->previewed, address);
 }
 
-static bool differs(const KpName *sent, const KpSymbol *now)
-{
-    return sent->start != now->address || !g_str_equal(sent->symbol, now->name) ||
-           g_strcmp0(sent->module, now->module) != 0;
-}
-
 /* Whether new code lies where a function lay that the stream has already named. */
 static bool reuses_addresses(Boot *boot, const KpSymtab *modules)
 {
-    g_autoptr(GArray) sent = g_array_new(false, false, sizeof(KpSymbol));
-    KpSymbol now;
+    g_autoptr(GArray) replaced =
+        kp_retired_update(boot->retired, &boot->tables[TABLE_MEMORY_MODULES], modules);
 
-    kp_announcer_list_sent(&boot->tables[TABLE_MEMORY_MODULES], sent);
-    for (unsigned i = 0; i < sent->len; i++) {
-        const KpSymbol *symbol = &g_array_index(sent, KpSymbol, i);
-        KpName name = {kp_intern(symbol->name), kp_intern(symbol->module), symbol->address};
-
-        if (name.symbol &&
-            (!kp_symtab_lookup(modules, symbol->address, &now) || differs(&name, &now)))
-            kp_range_map_add(boot->retired, symbol->address, symbol->size_bytes, &name);
-    }
-
-    const GArray *retired = kp_range_map_items(boot->retired);
-    for (unsigned i = 0; i < retired->len; i++) {
-        const KpName *name = &g_array_index(retired, KpName, i);
-
-        if (kp_symtab_lookup(modules, name->start, &now) && differs(name, &now))
-            return true;
-    }
-    for (uint32_t i = 0; retired->len && i < kp_symtab_n_functions(modules); i++) {
-        now = kp_symtab_function(modules, i);
-
-        const KpName *name = kp_range_map_find(boot->retired, now.address);
-        if (name && differs(name, &now))
-            return true;
-    }
-    return retired->len > KP_MAX_PENDING;
+    return replaced->len > 0;
 }
 
 static bool has_new_modules(const Boot *boot, const KpGuestKernel *kernel)

@@ -18,6 +18,8 @@ void kp_guest_namer_preview(KpGuestNamer *namer, uint64_t address);
 void kp_guest_namer_check(KpGuestNamer *namer, const KpGuestKernel *kernel);
 /* 3. The boot of each sample, and the addresses that it needs names for. */
 uint16_t kp_guest_namer_boot(KpGuestNamer *namer, uint64_t time_ns);
+/* The boot for a sample that must have no names. */
+uint16_t kp_guest_namer_unsure_boot(KpGuestNamer *namer);
 void kp_guest_namer_add(KpGuestNamer *namer, uint16_t boot, uint64_t address);
 /* 4. Sends the names that have become known, or says why there are none. */
 void kp_guest_namer_settle(KpGuestNamer *namer, const KpGuestKernel *kernel, bool last);

@@ -1,6 +1,9 @@
 #include "src/names/host-kernel.h"
 
+#include <bpf/bpf.h>
+
 #include "base/error.h"
+#include "kvm/bpf-load.h"
 #include "symbols/elf.h"
 #include "symbols/kallsyms.h"
 
@@ -26,6 +29,36 @@ KpSymtab *kp_host_kernel_symbols(GError **error)
 KpSymtab *kp_host_kernel_modules(void)
 {
     return read_path("/proc/modules", kp_modules_read, NULL);
+}
+
+/* Of their names, sizes and addresses: the other fields change as they are used. */
+static unsigned hash_modules(void)
+{
+    g_autofree char *text = NULL;
+    g_auto(GStrv) lines =
+        g_strsplit(g_file_get_contents("/proc/modules", &text, NULL, NULL) ? text : "", "\n", -1);
+    unsigned hash = 0;
+
+    for (char **line = lines; *line; line++) {
+        g_auto(GStrv) fields = g_strsplit(*line, " ", 7);
+
+        if (g_strv_length(fields) >= 6)
+            hash =
+                31 * hash + g_str_hash(fields[0]) + g_str_hash(fields[1]) + g_str_hash(fields[5]);
+    }
+    return hash;
+}
+
+bool kp_host_kernel_restamp(KpLoadedStamp *stamp)
+{
+    KpLoadedStamp before = *stamp;
+
+    stamp->modules_hash = hash_modules();
+    if (kp_bpf_prepare(NULL))
+        for (uint32_t next = 0; bpf_prog_get_next_id(stamp->newest_bpf_id, &next) == 0;)
+            stamp->newest_bpf_id = next;
+    return stamp->modules_hash != before.modules_hash ||
+           stamp->newest_bpf_id != before.newest_bpf_id;
 }
 
 GBytes *kp_host_kernel_build_id(void)

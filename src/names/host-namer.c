@@ -4,9 +4,9 @@
 #include <sys/utsname.h>
 
 #include "base/units.h"
-#include "src/names/announcer.h"
 #include "src/names/errand.h"
 #include "src/names/host-kernel.h"
+#include "src/names/retired.h"
 #include "src/names/vmm-code.h"
 #include "symbols/debug-files.h"
 #include "symbols/kaslr.h"
@@ -14,6 +14,8 @@
 /* An unknown address may be in a new module or BPF program, or in code that never has a name. */
 #define FIRST_REREAD_NS (2 * KP_NS_PER_S)
 #define LAST_REREAD_NS (600 * KP_NS_PER_S)
+/* The same on a host that keeps loading code. */
+#define LAST_CHANGE_REREAD_NS (10 * KP_NS_PER_S)
 
 typedef struct {
     KpSymtab *symtab;
@@ -26,7 +28,10 @@ struct KpHostNamer {
     KpAnnouncer kernel;
     GHashTable *kernel_pending;
     KpErrand *reading;
-    uint64_t reread_ns;
+    KpRetired *retired;
+    KpLoadedStamp stamp;
+    bool code_changed; /* Since the last read began. */
+    uint64_t read_ns;
     uint64_t pause_ns;
     KpVmmCode *code;
     GHashTable *user_pending; /* A set of addresses, by the VM's index. */
@@ -51,10 +56,24 @@ static void free_kernel_errand(void *data)
     g_free(errand);
 }
 
-static void reread_kernel_if_due(KpHostNamer *namer)
+static void start_reading(KpHostNamer *namer)
 {
-    if (!namer->reading && kp_now_ns() >= namer->reread_ns)
-        namer->reading = kp_errand_start(read_kernel, g_new0(KernelErrand, 1), free_kernel_errand);
+    kp_host_kernel_restamp(&namer->stamp);
+    namer->code_changed = false;
+    namer->reading = kp_errand_start(read_kernel, g_new0(KernelErrand, 1), free_kernel_errand);
+}
+
+static void reread_kernel_if_due(KpHostNamer *namer, bool last)
+{
+    uint64_t since_ns = kp_now_ns() - namer->read_ns;
+
+    if (namer->reading || !namer->kernel.symtab)
+        return;
+    namer->code_changed |= kp_host_kernel_restamp(&namer->stamp);
+    if (namer->code_changed
+            ? last || since_ns >= MIN(namer->pause_ns, LAST_CHANGE_REREAD_NS)
+            : g_hash_table_size(namer->kernel_pending) && since_ns >= namer->pause_ns)
+        start_reading(namer);
 }
 
 void kp_host_namer_kernel(KpHostNamer *namer, uint64_t address)
@@ -63,7 +82,7 @@ void kp_host_namer_kernel(KpHostNamer *namer, uint64_t address)
         return;
     kp_pending_add(namer->kernel_pending, address);
     if (!namer->pause_ns && !namer->reading)
-        reread_kernel_if_due(namer);
+        start_reading(namer);
 }
 
 static void introduce_kernel(const KpHostNamer *namer, const KernelErrand *done)
@@ -85,8 +104,7 @@ static void flush_kernel(KpHostNamer *namer, uint64_t deadline_ns)
     GHashTableIter pending;
     void *address = NULL;
 
-    if (g_hash_table_size(namer->kernel_pending))
-        reread_kernel_if_due(namer);
+    reread_kernel_if_due(namer, deadline_ns != 0);
 
     const KernelErrand *done =
         namer->reading ? kp_errand_result(namer->reading, deadline_ns) : NULL;
@@ -95,9 +113,9 @@ static void flush_kernel(KpHostNamer *namer, uint64_t deadline_ns)
     if (!namer->pause_ns)
         introduce_kernel(namer, done);
     if (done->symtab)
-        kp_announcer_set(&namer->kernel, done->symtab, 0);
+        kp_retired_withdraw(namer->retired, &namer->kernel, done->symtab);
     namer->pause_ns = CLAMP(2 * namer->pause_ns, FIRST_REREAD_NS, LAST_REREAD_NS);
-    namer->reread_ns = done->symtab ? kp_now_ns() + namer->pause_ns : UINT64_MAX;
+    namer->read_ns = kp_now_ns();
     g_clear_pointer(&namer->reading, kp_errand_release);
     g_hash_table_iter_init(&pending, namer->kernel_pending);
     while (g_hash_table_iter_next(&pending, &address, NULL))
@@ -217,6 +235,7 @@ KpHostNamer *kp_host_namer_new(KpSink *sink, char *const *debug_dirs)
     namer->sink = sink;
     namer->kernel = (KpAnnouncer){.sink = sink, .space.mode = KP_MODE_HOST_KERNEL};
     namer->kernel_pending = g_hash_table_new(NULL, NULL);
+    namer->retired = kp_retired_new();
     namer->code = kp_vmm_code_new(
         &(KpVmmLoader){load_symbols, (GDestroyNotify)kp_symtab_free, free_announcer, debug_dirs});
     namer->user_pending =
@@ -228,6 +247,7 @@ void kp_host_namer_free(KpHostNamer *namer)
 {
     kp_errand_release(namer->reading);
     kp_announcer_set(&namer->kernel, NULL, 0);
+    kp_retired_free(namer->retired);
     g_hash_table_unref(namer->kernel_pending);
     g_hash_table_unref(namer->user_pending);
     kp_vmm_code_free(namer->code);

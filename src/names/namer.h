@@ -18,7 +18,8 @@ KpSink *kp_namer_sink(KpNamer *namer);
 /*
  * Sends the names that have become known. The last flush waits briefly for those on their way.
  * Call it after each kp_guest_kernels_refresh(): samples and exits are kept back until then, so
- * that those from around a reboot get neither boot's names.
+ * that those from around a reboot get neither boot's names. Samples of a kernel that has not been
+ * seen to run since wait for later flushes.
  */
 void kp_namer_flush(KpNamer *namer, bool last);
 void kp_namer_free(KpNamer *namer);

@@ -33,6 +33,7 @@ typedef struct {
     KpKernelRecord *kernel; /* NULL if there was no record. */
     KpRangeMap *symbols;    /* KpName */
     KpRangeMap *modules;    /* KpName: ranges of which the stream knew only the module. */
+    KpRangeMap *withdrawn;  /* Ranges that two functions have had in turn. */
     KpRangeMap *mappings;   /* KpMapping */
     bool fitted;
     KpFileFit fit;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "src/names/names-private.h"
+#include "symbols/demangle.h"
 
 /* Unlike GLib's quarks, which leak a copy of their whole table each time that it grows. */
 const char *kp_intern(const char *text)
@@ -30,6 +31,7 @@ static void free_space(void *data)
     kp_message_free(space->kernel);
     kp_range_map_free(space->symbols);
     kp_range_map_free(space->modules);
+    kp_range_map_free(space->withdrawn);
     kp_range_map_free(space->mappings);
     g_free(space->fit.problem);
     kp_guest_file_free(space->found_kernel);
@@ -76,6 +78,7 @@ KpSpaceNames *kp_names_space(KpNames *names, KpSpace id)
         space->id = id;
         space->symbols = kp_range_map_new(sizeof(KpName));
         space->modules = kp_range_map_new(sizeof(KpName));
+        space->withdrawn = kp_range_map_new(sizeof(KpName));
         space->mappings = kp_range_map_new(sizeof(KpMapping));
         g_hash_table_insert(names->spaces, key_of(id), space);
     }
@@ -101,13 +104,25 @@ static void add_kernel(KpNames *names, const KpKernelRecord *kernel)
     space->fitted = false;
 }
 
+/* Kernels have Rust in them too. */
+static const char *intern_symbol(const char *name)
+{
+    g_autofree char *demangled = kp_demangle(name);
+
+    return kp_intern(demangled ? demangled : name);
+}
+
 static void add_symbol(KpNames *names, const KpSymbolRecord *symbol)
 {
     KpSpaceNames *space = space_of(names, symbol->vm, symbol->boot, symbol->mode);
-    KpName name = {kp_intern(symbol->name), kp_intern(symbol->module), symbol->start};
+    KpName name = {intern_symbol(symbol->name), kp_intern(symbol->module), symbol->start};
 
     if (!space)
         return;
+    if (symbol->mode == KP_MODE_HOST_KERNEL && !name.symbol && !name.module) {
+        kp_range_map_add(space->withdrawn, symbol->start, symbol->size, &name);
+        return;
+    }
     if (!name.module && symbol->mode != KP_MODE_HOST_USER)
         name.module = names->kernel_module;
     if (!name.symbol)
@@ -270,7 +285,7 @@ bool kp_guest_file_name(KpGuestFile *file, uint64_t offset, uint64_t address, Kp
         KpSymbol symbol = kp_symtab_function(file->symtab, function);
 
         *known =
-            (KpName){kp_intern(symbol.name),
+            (KpName){intern_symbol(symbol.name),
                      kp_intern(symbol.module ? symbol.module : KP_KERNEL_MODULE), symbol.address};
     }
     *name = (KpName){known->symbol, known->module, known->start + offset};
@@ -296,6 +311,8 @@ KpName kp_names_lookup(KpNames *names, KpSpace id, uint64_t address)
     KpName name;
     KpSymbol module;
 
+    if (id.mode == KP_MODE_HOST_KERNEL && kp_range_map_find(space->withdrawn, address))
+        return (KpName){0};
     if (name_from_files(names, space, address, &name))
         return name;
 

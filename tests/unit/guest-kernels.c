@@ -5,12 +5,15 @@
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/units.h"
 #include "src/guest/worker.h"
+#include "src/names/namer.h"
 #include "tests/unit/guest-image.h"
+#include "tests/unit/made-up-kernel.h"
 #include "tests/unit/test.h"
 
 #define RAM_BYTES (40 * KP_MIB)
@@ -169,6 +172,115 @@ Test(guest_kernels, a_kernel_in_the_place_of_the_last_starts_a_new_boot)
     look();
     kp_image_write(ram, &(KpImageSpec){510, .gpa = first.gpa});
     cr_assert_eq(await_release("510.test")->boot, 1);
+}
+
+/* The live pipeline's namer, on a guest that runs the first kernel. */
+static KpNamer *start_naming(KpNameReader *reader)
+{
+    kp_image_write(ram, &first);
+    kp_image_load_module(ram, &first, "disk", 0);
+    kp_image_load_module(ram, &first, "newest", 1);
+    look();
+
+    KpNamer *namer = kp_namer_new(NULL, kernels, NULL, &reader->sink, NULL);
+    kp_test_send_vm(kp_namer_sink(namer), 0, vmm);
+    return namer;
+}
+
+static void tick_clock(const KpImageSpec *spec)
+{
+    ++*(uint64_t *)(ram->bytes + spec->gpa + KP_AT_JIFFIES);
+}
+
+static void sample_and_flush(KpNamer *namer, uint64_t address, bool last)
+{
+    kp_sink_samples(kp_namer_sink(namer), &(KpSample){.time_ns = kp_now_ns(), .address = address},
+                    1);
+    kp_guest_kernels_refresh(kernels);
+    kp_namer_flush(namer, last);
+}
+
+static const char *name_of_sample(const KpNameReader *reader, unsigned index)
+{
+    cr_assert_lt(index, reader->samples->len);
+
+    const KpSample *sample = &g_array_index(reader->samples, KpSample, index);
+    return kp_test_name(reader->names, (KpSpace){0, sample->boot}, sample->address);
+}
+
+Test(guest_kernels, samples_just_after_a_reset_do_not_get_the_old_kernels_names)
+{
+    g_auto(KpNameReader) reader = kp_name_reader(NULL);
+    g_autoptr(KpNamer) namer = start_naming(&reader);
+
+    tick_clock(&first);
+    sample_and_flush(namer, kp_image_text(&first) + 64, false);
+    cr_assert_str_eq(name_of_sample(&reader, 0), "function_1 kernel");
+
+    g_usleep(50000);
+    kp_image_write(ram, &second);
+    sample_and_flush(namer, kp_image_text(&first) + 64, false);
+    cr_assert_eq(reader.samples->len, 1);
+    kp_namer_flush(namer, true);
+    cr_assert_str_eq(name_of_sample(&reader, 1), "- -");
+    cr_assert(strstr(reader.notes->str, "as in a reboot"), "%s", reader.notes->str);
+}
+
+Test(guest_kernels, samples_keep_their_names_where_the_clock_is_only_late_or_stuck)
+{
+    g_auto(KpNameReader) reader = kp_name_reader(NULL);
+    g_autoptr(KpNamer) namer = start_naming(&reader);
+
+    sample_and_flush(namer, kp_image_text(&first) + 64, false);
+    cr_assert_eq(reader.samples->len, 0);
+    tick_clock(&first);
+    sample_and_flush(namer, kp_image_text(&first) + 128, false);
+    cr_assert_str_eq(name_of_sample(&reader, 0), "function_1 kernel");
+
+    g_usleep(50000);
+    sample_and_flush(namer, kp_image_text(&first) + 192, true);
+    cr_assert_str_eq(name_of_sample(&reader, 2), "function_3 kernel");
+    cr_assert_str_empty(reader.notes->str);
+}
+
+Test(guest_kernels, code_that_was_replaced_loses_its_names_before_the_next_search)
+{
+    g_auto(KpNameReader) reader = kp_name_reader(NULL);
+    g_autoptr(KpNamer) namer = start_naming(&reader);
+    const uint64_t addresses[] = {KP_IMAGE_MODULE_TEXT, KP_IMAGE_BPF_TEXT,
+                                  KP_IMAGE_MODULE_TEXT + KP_PAGE_BYTES};
+
+    for (size_t i = 0; i < 6; i++) {
+        if (i == 3) {
+            memcpy(memmem(ram->bytes + first.gpa + KP_AT_MODULE, KP_PAGE_BYTES, "disk", 5), "tape",
+                   4);
+            memset(ram->bytes + first.gpa + KP_AT_PROGRAM, 0, KP_PAGE_BYTES);
+        }
+        kp_sink_samples(kp_namer_sink(namer), &(KpSample){.address = addresses[i % 3]}, 1);
+        if (i % 3 == 2) {
+            kp_guest_kernels_refresh(kernels);
+            kp_namer_flush(namer, false);
+        }
+    }
+    cr_assert_str_eq(name_of_sample(&reader, 0), "disk_open disk");
+    cr_assert(g_str_has_suffix(name_of_sample(&reader, 1), " bpf"));
+    cr_assert_str_eq(name_of_sample(&reader, 3), "- -");
+    cr_assert_str_eq(name_of_sample(&reader, 4), "- -");
+    cr_assert_str_eq(name_of_sample(&reader, 5), "newest_open newest");
+}
+
+Test(guest_kernels, a_first_search_that_fails_for_want_of_files_is_tried_again)
+{
+    struct rlimit files;
+
+    kp_image_write(ram, &first);
+    g_main_context_default();
+    getrlimit(RLIMIT_NOFILE, &files);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, files.rlim_max});
+    kernels = kp_guest_kernels_new(vms, KP_READ_NAMES);
+    setrlimit(RLIMIT_NOFILE, &files);
+    cr_assert(strstr(look()->problem, "open files"), "%s", look()->problem);
+    await_release("604.test");
 }
 
 Test(guest_kernels, an_encrypted_guest_is_not_read)

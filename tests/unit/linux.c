@@ -167,17 +167,21 @@ Test(kernel_search, passes_over_a_kernel_that_shut_down)
 
 Test(kernel_search, finds_the_kernel_behind_those_of_many_reboots)
 {
-    g_autoptr(KpTestRam) ram = kp_test_ram_new(usual.machine, 2 * RAM_BYTES, -1);
-    KpImageSpec spec = usual;
+    for (int by_reset = 0; by_reset < 2; by_reset++) {
+        g_autoptr(KpTestRam) ram = kp_test_ram_new(usual.machine, 2 * RAM_BYTES, -1);
+        KpImageSpec spec = usual;
 
-    for (int i = 0; i < 12; i++) {
+        for (int i = 0; i < 12; i++) {
+            kp_image_write(ram, &spec);
+            if (!by_reset)
+                kp_test_ram_put(ram, spec.gpa + KP_AT_STATE, 6);
+            spec.gpa += KP_IMAGE_BYTES;
+            spec.kaslr_offset += 2 * KP_MIB;
+        }
         kp_image_write(ram, &spec);
-        kp_test_ram_put(ram, spec.gpa + KP_AT_STATE, 6);
-        spec.gpa += KP_IMAGE_BYTES;
-        spec.kaslr_offset += 2 * KP_MIB;
+        ram->ticking_gpa = by_reset ? spec.gpa + KP_AT_JIFFIES : 0;
+        assert_finds(ram, &spec);
     }
-    kp_image_write(ram, &spec);
-    assert_finds(ram, &spec);
 }
 
 Test(kernel_search, takes_the_kdump_kernel_and_not_the_one_that_crashed)

@@ -2,6 +2,7 @@
 #include "base/units.h"
 #include "src/names/guest-namer.h"
 #include "src/names/namer.h"
+#include "src/names/retired.h"
 #include "tests/unit/made-up-kernel.h"
 #include "tests/unit/test.h"
 
@@ -266,6 +267,59 @@ Test(names, another_hosts_kernel_gets_none_of_this_ones_names)
     cr_assert_str_eq(
         kp_test_name(reader.names, (KpSpace){.mode = KP_MODE_HOST_KERNEL}, KP_TEST_LINK), "- -");
     cr_assert_not_null(kp_names_host_problem(reader.names));
+}
+
+Test(names, host_code_in_anothers_place_takes_neither_name)
+{
+    static const char *const tables[] = {
+        "ffffffffc0001000 t old\t[a]\nffffffffc0002000 t stays\t[b]\nffffffffc0003000 t "
+        "left\t[c]\n",
+        "ffffffffc0002000 t stays\t[b]\n",
+        "ffffffffc0001040 t new\t[d]\nffffffffc0002000 t stays\t[b]\n"
+        "ffffffffc0002800 t behind\t[bpf]\n",
+    };
+    const uint64_t base = UINT64_C(0xffffffffc0000000);
+    g_auto(KpNameReader) reader = kp_name_reader(NULL);
+    g_autoptr(KpRetired) retired = kp_retired_new();
+    KpAnnouncer host = {&reader.sink, {.mode = KP_MODE_HOST_KERNEL}};
+
+    for (size_t i = 0; i < G_N_ELEMENTS(tables); i++) {
+        g_autoptr(KpSymtab) table = kp_test_parse(tables[i], NULL);
+
+        kp_retired_withdraw(retired, &host, table);
+        for (uint64_t page = 1; page <= 3; page++)
+            kp_announce(&host, base + page * 0x1000 + 0x40);
+    }
+    kp_announcer_set(&host, NULL, 0);
+    cr_assert_str_eq(kp_test_name(reader.names, host.space, base + 0x1040), "- -");
+    cr_assert_str_eq(kp_test_name(reader.names, host.space, base + 0x2040), "stays b");
+    cr_assert_str_eq(kp_test_name(reader.names, host.space, base + 0x2810), "behind bpf");
+    cr_assert_str_eq(kp_test_name(reader.names, host.space, base + 0x3040), "left c");
+}
+
+Test(names, rust_and_c_plus_plus_are_demangled_unless_that_explodes)
+{
+    g_autoptr(GString) bomb = g_string_new("_Z1fI1AIiE");
+    g_auto(KpNameReader) reader = kp_name_reader(NULL);
+    KpSpace vmm = {.mode = KP_MODE_HOST_USER};
+
+    /* Each type holds the one before it twice. */
+    for (const char *digit = "123456789ABCDEFGHIJKLMNOPQRSTUVWXY"; *digit; digit++)
+        g_string_append_printf(bomb, "S0_IS%c_S%c_E", *digit, *digit);
+    g_string_append(bomb, "Evv");
+
+    const char *const cases[][2] = {
+        {"_ZN6librbd5Image8aio_readEmmRN4ceph6buffer4listE", "librbd::Image::aio_read"},
+        {"_ZN3vmm6vstate4vcpu4Vcpu3run17h0123456789abcdefE", "vmm::vstate::vcpu::Vcpu::run"},
+        {"_RNvNtCs1234_3vmm4vcpu3run", "vmm::vcpu::run"},
+        {"_Z9short", "_Z9short"},
+        {"kvm_cpu_exec", "kvm_cpu_exec"},
+        {bomb->str, bomb->str},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        kp_send_symbol(&reader.sink, vmm, &(KpSymbol){i, 1, cases[i][0], "vmm"});
+        cr_assert_str_eq(kp_names_lookup(reader.names, vmm, i).symbol, cases[i][1]);
+    }
 }
 
 /* A guest namer that is fed by hand with what its memory shows. */
