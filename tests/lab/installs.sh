@@ -1,11 +1,11 @@
 # shellcheck shell=bash
-# For scripts/check-install, which puts what it built in /out. vm1 reads /dev/urandom.
+# For scripts/check-install, which puts what it built in /out. vm3 reads /dev/urandom.
 
 # names_the_guest_function COMMAND...: the main job, with this command as kvmprof.
 names_the_guest_function() {
-    "$@" record --domain vm1 --guest-only --duration 3 --output /tmp/installed.data
+    "$@" record --domain vm3 --guest-only --duration 3 --output /tmp/installed.data
     "$@" report --input /tmp/installed.data --format json >report.json
-    check report.json '.vms[0] | .name == "vm1" and .symbols[0].symbol == "chacha_permute"'
+    check report.json '.vms[0] | .name == "vm3" and .symbols[0].symbol == "chacha_permute"'
 }
 
 try_installed_tree() {
@@ -31,12 +31,16 @@ test_debian_package() {
     [[ ! -e /usr/bin/kvmprof ]]
 }
 
+in_empty_root() {
+    # shellcheck disable=SC2016
+    unshare --mount sh -ec 'for dir in dev proc run sys; do mount --mkdir --rbind "/$dir" "empty/$dir"; done
+        exec chroot empty "$@"' - "$@"
+}
+
 test_static_build_on_an_empty_root() {
-    local dir
-    mkdir -p /empty/tmp
-    cp /out/kvmprof-static /empty/kvmprof
-    for dir in dev proc run sys; do mount --mkdir --rbind "/$dir" "/empty/$dir"; done
-    names_the_guest_function chroot /empty /kvmprof
-    chroot /empty /kvmprof why vm1 --duration 2 --format json >why.json
+    mkdir -p empty/tmp
+    cp /out/kvmprof-static empty/kvmprof
+    names_the_guest_function in_empty_root /kvmprof
+    in_empty_root /kvmprof why vm3 --duration 2 --format json >why.json
     check why.json '.budget.guest > 0.5'
 }
