@@ -35,7 +35,7 @@ test_a_file_wins_and_is_moved_to_the_guests_place() {
 }
 
 test_memory_in_numa_nodes_is_mapped_from_kvms_slots() {
-    [[ $HOSTTYPE == x86_64 && $(uname -r) == 6.12.* ]] || skip "once is enough"
+    [[ $HOSTTYPE == x86_64 && $(uname -r) != 6.1.* ]] || skip "once is enough"
     # Under an unknown name, and with the kernel in the node that is made second, no guess helps.
     (exec -a vmm qemu-system-x86_64 -enable-kvm -cpu host -nodefaults -display none -m 192 \
         -object memory-backend-memfd,id=b,size=96M -object memory-backend-ram,id=a,size=96M \

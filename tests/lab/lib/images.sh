@@ -6,12 +6,12 @@ package_list() {
     sed 's/#.*//' "$1" | xargs
 }
 
-# root_disk ARCH: prints the directory of root.img.
+# root_disk ARCH [PACKAGE]...: prints the directory of root.img.
 root_disk() {
     local packages
     read -ra packages <<<"$(package_list "$lab_dir/packages")"
     [[ $1 == amd64 ]] && packages+=(qemu-system-x86) || packages+=(qemu-system-arm)
-    cached "root-$1" "" build_root_disk "$1" "${packages[@]}"
+    cached "root-$1" "" build_root_disk "$1" "${packages[@]}" "${@:2}"
 }
 
 build_root_disk() {
