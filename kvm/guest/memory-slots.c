@@ -23,6 +23,11 @@ static struct kp_memory_slots_bpf *iterator(void)
     return program;
 }
 
+void kp_memory_slots_prepare(void)
+{
+    iterator();
+}
+
 GArray *kp_memory_slots_read(pid_t vmm_pid)
 {
     struct kp_memory_slots_bpf *program = iterator();

@@ -3,5 +3,7 @@
 
 #include "kvm/guest/ram-map.h"
 
+/* Loads the program now, while the process has the CAP_SYS_ADMIN that this takes. */
+void kp_memory_slots_prepare(void);
 /* The writable KpRamSlot, device memory included, in no order. NULL where BPF cannot get them. */
 GArray *kp_memory_slots_read(pid_t vmm_pid);

@@ -4,6 +4,7 @@
 #include <sys/utsname.h>
 
 #include "base/units.h"
+#include "kvm/guest/memory-slots.h"
 #include "src/files/recorder.h"
 
 /*
@@ -136,6 +137,12 @@ static void begin_unsampled(KpCapture *capture)
     run.start_ns = kp_now_ns();
     run.start_unix_ns = g_get_real_time() * (int64_t)KP_NS_PER_US;
     begin(capture, run);
+}
+
+void kp_capture_prepare(const KpLiveOptions *options)
+{
+    if (!options->no_guest_memory)
+        kp_memory_slots_prepare();
 }
 
 KpCapture *kp_capture_start(const KpCaptureOptions *options, const KpVms *vms, const KpVmRecord *vm,

@@ -13,6 +13,8 @@ typedef struct {
 
 typedef struct KpCapture KpCapture;
 
+/* Does now what captures need and a monitor that has dropped its privileges cannot do. */
+void kp_capture_prepare(const KpLiveOptions *options);
 /* If the VM cannot be sampled, the recording says why and holds all the rest. */
 KpCapture *kp_capture_start(const KpCaptureOptions *options, const KpVms *vms, const KpVmRecord *vm,
                             const KpHistory *history);

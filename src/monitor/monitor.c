@@ -113,8 +113,10 @@ KpMonitor *kp_monitor_new(const KpMonitorOptions *options, GError **error)
     monitor->status.totals = monitor->totals;
     kp_vms_set_sink(vms, &monitor->sink);
     kp_observer_describe(monitor->observer, &monitor->sink);
-    if (capturing)
+    if (capturing) {
         monitor->history = kp_history_new(describe, monitor, kp_now_ns());
+        kp_capture_prepare(&options->live);
+    }
     follow_counters(monitor);
     return monitor;
 }
