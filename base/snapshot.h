@@ -53,7 +53,7 @@ typedef enum {
 typedef enum {
     KP_SNAPSHOT_IN_GUEST = 1 << 0,
     KP_SNAPSHOT_HAS_SP = 1 << 1,
-    /* The stack pointer is somewhere in the first window, which ends at the top of its stack. */
+    /* The first window has all that was ever written to the stack in use, up to its top. */
     KP_SNAPSHOT_SP_IN_WINDOW = 1 << 2,
     KP_SNAPSHOT_HAS_TASK = 1 << 3,
     KP_SNAPSHOT_HAS_EXIT = 1 << 4,

@@ -2,16 +2,15 @@
 
 #include <string.h>
 
+#include "symbols/calls-pointers.h"
+
 #define LONGEST_CALL_BYTES 7
 #define CALL_BYTES 5
-#define ENDBR_BYTES 4
-#define FUNCTION_ALIGNMENT 16
+#define CALL_DEPTH_PADDING_BYTES 10
+#define N_CACHED_LINKS 4093
 #define MAX_FUNCTION_BYTES 65536
 #define MAX_REACHED_FUNCTIONS 2048
 #define MAX_CACHED_FUNCTIONS (1U << 20)
-#define MAX_IMAGE_BYTES (UINT64_C(128) << 20)
-#define SCAN_BYTES 65536
-#define MAX_TAIL_CALLS_IN_A_ROW 4
 /* Thunks and trampolines that have no name are allocated from here up. */
 #define MODULES_START UINT64_C(0xffffffffa0000000)
 
@@ -21,11 +20,19 @@ typedef struct {
     bool anywhere;
 } Reach;
 
+typedef struct {
+    uint64_t return_address;
+    uint64_t callee;
+    KpLink link;
+} CachedLink;
+
 struct KpCalls {
     KpGuestCode *code;
+    KpOrc *orc;
     GHashTable *reaches; /* Reach by a function's address. */
     size_t n_cached_functions;
-    uint8_t *pointed_at; /* A bit for each byte of the kernel's text. */
+    KpPointers *pointers; /* NULL until they are needed. */
+    CachedLink links[N_CACHED_LINKS];
 };
 
 typedef enum {
@@ -42,19 +49,29 @@ static void reach_free(void *data)
     g_free(reach);
 }
 
-KpCalls *kp_calls_new(KpGuestCode *code)
+KpCalls *kp_calls_new(KpGuestCode *code, KpOrc *orc)
 {
     KpCalls *calls = g_new0(KpCalls, 1);
 
     calls->code = code;
+    calls->orc = orc;
     calls->reaches = g_hash_table_new_full(NULL, NULL, NULL, reach_free);
     return calls;
 }
 
-void kp_calls_forget(KpCalls *calls)
+static void forget_reaches(KpCalls *calls)
 {
     g_hash_table_remove_all(calls->reaches);
     calls->n_cached_functions = 0;
+}
+
+void kp_calls_reload(KpCalls *calls, KpOrc *orc)
+{
+    calls->orc = orc;
+    memset(calls->links, 0, sizeof(calls->links));
+    forget_reaches(calls);
+    if (calls->pointers)
+        kp_pointers_add_modules(calls->pointers, calls->code->loaded->modules);
 }
 
 void kp_calls_free(KpCalls *calls)
@@ -62,7 +79,7 @@ void kp_calls_free(KpCalls *calls)
     if (!calls)
         return;
     g_hash_table_unref(calls->reaches);
-    g_free(calls->pointed_at);
+    kp_pointers_free(calls->pointers);
     g_free(calls);
 }
 
@@ -103,7 +120,7 @@ static CallKind decode_x86_call(KpGuestCode *code, uint64_t return_address, KpSy
 
     if (!kp_guest_code_read(code, return_address - sizeof(bytes), bytes, sizeof(bytes)))
         return NO_CALL;
-    if (end[-CALL_BYTES] == 0xe8) {
+    if (end[-CALL_BYTES] == KP_X86_CALL) {
         uint64_t address = return_address + sign_extend(end - 4);
 
         if (function_at_target(code, address, target))
@@ -144,10 +161,15 @@ bool kp_calls_is_return_address(KpCalls *calls, uint64_t address)
            g_str_has_prefix(caller.name, "secondary_startup_64");
 }
 
-bool kp_calls_target(KpCalls *calls, uint64_t return_address, KpSymbol *target)
+bool kp_calls_names(KpCalls *calls, uint64_t return_address, uint64_t function)
 {
-    return kp_guest_code_function(calls->code, return_address - 1, target) &&
-           decode_x86_call(calls->code, return_address, target) == DIRECT_CALL;
+    uint8_t bytes[CALL_BYTES];
+
+    /* It may aim at the padding before the function, or behind its first instruction. */
+    return kp_guest_code_read(calls->code, return_address - sizeof(bytes), bytes, sizeof(bytes)) &&
+           bytes[0] == KP_X86_CALL &&
+           return_address + sign_extend(bytes + 1) - (function - CALL_DEPTH_PADDING_BYTES) <=
+               CALL_DEPTH_PADDING_BYTES + KP_ENDBR_BYTES;
 }
 
 static void add_jump(KpCalls *calls, Reach *reach, GArray *unread, uint64_t target, bool is_near)
@@ -158,16 +180,22 @@ static void add_jump(KpCalls *calls, Reach *reach, GArray *unread, uint64_t targ
         reach->anywhere |= !is_near && target >= MODULES_START;
         return;
     }
-    bool enters = target <= function.address + ENDBR_BYTES || strstr(function.name, ".cold");
+    bool enters = target <= function.address + KP_ENDBR_BYTES || strstr(function.name, ".cold");
     if ((enters || !is_near) &&
         g_hash_table_add(reach->functions, GSIZE_TO_POINTER(function.address)) && enters)
         g_array_append_val(unread, function);
 }
 
-static bool is_indirect_jump(const uint8_t *bytes)
+/* A jump through a pointer that is made with a frame on the stack is only a switch statement's. */
+static bool is_indirect_tail_call(KpCalls *calls, const uint8_t *bytes, uint64_t address)
 {
-    return bytes[0] == 0xff &&
-           ((bytes[1] & 0xf8) == 0xe0 || bytes[1] == 0x24 || bytes[1] == 0x25 || bytes[1] == 0x60);
+    KpOrcRule rule;
+
+    if (bytes[0] != 0xff || (bytes[1] >> 3 & 7) != 4)
+        return false;
+    if (!calls->orc || !kp_orc_find(calls->orc, address, &rule) || rule.type != KP_ORC_CALL)
+        return true;
+    return rule.base == KP_REGISTER_SP && rule.offset == sizeof(uint64_t);
 }
 
 /* Takes every byte for an opcode. A jump too many only keeps a chain that could have been ruled
@@ -185,19 +213,16 @@ static void add_jumps(KpCalls *calls, Reach *reach, GArray *unread, const KpSymb
     for (size_t i = 0; i < size_bytes; i++) {
         const uint8_t *at = bytes + i;
         uint64_t address = function->address + i;
+        uint64_t target;
 
-        if (at[0] == 0xe9)
-            add_jump(calls, reach, unread, address + 5 + sign_extend(at + 1), false);
-        else if (at[0] == 0x0f && (at[1] & 0xf0) == 0x80)
-            add_jump(calls, reach, unread, address + 6 + sign_extend(at + 2), false);
-        else if (at[0] == 0xeb)
-            add_jump(calls, reach, unread, address + 2 + (uint64_t)(int8_t)at[1], true);
+        if (kp_decode_jump(at, address, &target))
+            add_jump(calls, reach, unread, target, at[0] == 0xeb);
         else
-            reach->anywhere |= is_indirect_jump(at);
+            reach->anywhere |= is_indirect_tail_call(calls, at, address);
     }
     /* An assembly routine runs on into a label within it, which no padding aligns. */
     uint64_t end = function->address + size_bytes;
-    if (end % FUNCTION_ALIGNMENT && bytes[size_bytes - 1] != 0xcc &&
+    if (end % KP_FUNCTION_ALIGNMENT && bytes[size_bytes - 1] != 0xcc &&
         (size_bytes < CALL_BYTES || bytes[size_bytes - CALL_BYTES] != 0xe9))
         add_jump(calls, reach, unread, end, true);
 }
@@ -210,7 +235,7 @@ static const Reach *get_reach(KpCalls *calls, const KpSymbol *function)
     if (reach)
         return reach;
     if (calls->n_cached_functions > MAX_CACHED_FUNCTIONS)
-        kp_calls_forget(calls);
+        forget_reaches(calls);
 
     g_autoptr(GArray) unread = g_array_new(false, false, sizeof(KpSymbol));
     reach = g_new0(Reach, 1);
@@ -228,15 +253,21 @@ static const Reach *get_reach(KpCalls *calls, const KpSymbol *function)
     return reach;
 }
 
-KpLink kp_calls_link(KpCalls *calls, uint64_t return_address, const KpSymbol *callee)
+static KpLink find_link(KpCalls *calls, uint64_t return_address, const KpSymbol *callee)
 {
     KpSymbol target;
 
-    if (!kp_calls_is_return_address(calls, return_address))
+    /* Code that has no name can call too: a module that was just loaded, or a tracer's trampoline.
+     */
+    if (return_address < MODULES_START &&
+        !kp_guest_code_function(calls->code, return_address - 1, &target))
         return KP_LINK_IMPOSSIBLE;
     CallKind kind = decode_x86_call(calls->code, return_address, &target);
     if (kind == NO_CALL)
-        return strcmp(callee->name, "start_secondary") == 0 ? KP_LINK_DIRECT : KP_LINK_IMPOSSIBLE;
+        return strcmp(callee->name, "start_secondary") == 0 &&
+                       kp_calls_is_return_address(calls, return_address)
+                   ? KP_LINK_DIRECT
+                   : KP_LINK_IMPOSSIBLE;
     if (kind == INDIRECT_CALL)
         return KP_LINK_INDIRECT;
     if (target.address == callee->address)
@@ -248,76 +279,21 @@ KpLink kp_calls_link(KpCalls *calls, uint64_t return_address, const KpSymbol *ca
     return reach->anywhere ? KP_LINK_INDIRECT : KP_LINK_IMPOSSIBLE;
 }
 
-typedef struct {
-    uint32_t from; /* Both are functions, as offsets in the text. */
-    uint32_t to;
-} TailCall;
-
-static bool is_marked(const uint8_t *marks, uint64_t offset)
+KpLink kp_calls_link(KpCalls *calls, uint64_t return_address, const KpSymbol *callee)
 {
-    return marks[offset / 8] >> offset % 8 & 1;
-}
+    CachedLink *cached = &calls->links[(return_address + callee->address * 31) % N_CACHED_LINKS];
 
-static void mark(uint8_t *marks, uint64_t offset)
-{
-    marks[offset / 8] |= 1U << offset % 8;
-}
-
-static void note_tail_call(const KpLinux *kernel, uint64_t text_bytes, uint64_t jump,
-                           uint64_t target, GArray *tail_calls)
-{
-    uint64_t start = kernel->text_start.gva;
-    KpSymbol from;
-    KpSymbol to;
-
-    if (target - start < text_bytes && kp_symtab_lookup(kernel->symbols, target, &to) &&
-        target - to.address <= ENDBR_BYTES && kp_symtab_lookup(kernel->symbols, jump, &from) &&
-        from.address - start < text_bytes && to.address - start < text_bytes)
-        g_array_append_vals(tail_calls, &(TailCall){from.address - start, to.address - start}, 1);
-}
-
-/* Instructions hold a kernel address as its low half, at any alignment, and so does data. */
-static uint8_t *find_pointers(const KpLinux *kernel, uint64_t text_bytes)
-{
-    uint8_t *marks = g_malloc0(text_bytes / 8 + 1);
-    g_autofree uint8_t *bytes = g_malloc(SCAN_BYTES + CALL_BYTES);
-    g_autoptr(GArray) tail_calls = g_array_new(false, false, sizeof(TailCall));
-    uint64_t start = kernel->text_start.gva;
-    uint64_t end = kernel->text_end.gva;
-
-    kp_symtab_find(kernel->symbols, "_edata", &end);
-    for (uint64_t done = 0; done < MIN(end - start, MAX_IMAGE_BYTES); done += SCAN_BYTES) {
-        kp_memory_read(kernel->memory, start - kernel->image_offset + done, bytes,
-                       SCAN_BYTES + CALL_BYTES);
-        for (size_t i = 0; i < SCAN_BYTES; i++) {
-            uint32_t offset = (uint32_t)(sign_extend(bytes + i) - start);
-            uint64_t here = start + done + i;
-
-            if (offset < text_bytes)
-                mark(marks, offset);
-            if (bytes[i] == 0xe9 && done + i < text_bytes)
-                note_tail_call(kernel, text_bytes, here,
-                               here + CALL_BYTES + sign_extend(bytes + i + 1), tail_calls);
-        }
-    }
-    for (unsigned i = 0; i < MAX_TAIL_CALLS_IN_A_ROW * tail_calls->len; i++) {
-        const TailCall *call = &g_array_index(tail_calls, TailCall, i % tail_calls->len);
-
-        if (is_marked(marks, call->from))
-            mark(marks, call->to);
-    }
-    return marks;
+    if (cached->return_address != return_address || cached->callee != callee->address)
+        *cached =
+            (CachedLink){return_address, callee->address, find_link(calls, return_address, callee)};
+    return cached->link;
 }
 
 bool kp_calls_may_be_indirect(KpCalls *calls, const KpSymbol *callee)
 {
-    const KpLinux *kernel = calls->code->kernel;
-    uint64_t text_bytes = MIN(kernel->text_end.gva - kernel->text_start.gva, MAX_IMAGE_BYTES);
-    uint64_t offset = callee->address - kernel->text_start.gva;
-
-    if (offset >= text_bytes || strstr(callee->name, ".cold"))
-        return true;
-    if (!calls->pointed_at)
-        calls->pointed_at = find_pointers(kernel, text_bytes);
-    return is_marked(calls->pointed_at, offset);
+    if (!calls->pointers) {
+        calls->pointers = kp_pointers_new(calls->code->kernel);
+        kp_pointers_add_modules(calls->pointers, calls->code->loaded->modules);
+    }
+    return kp_pointers_lead_to(calls->pointers, callee);
 }

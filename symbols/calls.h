@@ -1,7 +1,7 @@
 /* symbols/calls.h: what a guest kernel's instructions say about who may have called whom. */
 #pragma once
 
-#include "symbols/guest-code.h"
+#include "symbols/orc.h"
 
 typedef enum {
     KP_LINK_IMPOSSIBLE,
@@ -11,21 +11,19 @@ typedef enum {
 
 typedef struct KpCalls KpCalls;
 
-KpCalls *kp_calls_new(KpGuestCode *code);
+/* `orc` is NULL where the kernel has none. */
+KpCalls *kp_calls_new(KpGuestCode *code, KpOrc *orc);
 /* Whether the address is in a function, right after a call. */
 bool kp_calls_is_return_address(KpCalls *calls, uint64_t address);
 
 /* Those below are for x86-64. */
 
-/* The function that the call before this address names, if it names one. */
-bool kp_calls_target(KpCalls *calls, uint64_t return_address, KpSymbol *target);
+/* Whether the call before this address names the function. */
+bool kp_calls_names(KpCalls *calls, uint64_t return_address, uint64_t function);
 /* Whether the call before this address can have led to the function. */
 KpLink kp_calls_link(KpCalls *calls, uint64_t return_address, const KpSymbol *callee);
-/*
- * False if the kernel's text and data point neither at the function nor at one that jumps to it.
- * The first use reads all of them. Pointers that only the boot code held are missed.
- */
+/* As kp_pointers_lead_to(). The first use reads all of the kernel and its modules. */
 bool kp_calls_may_be_indirect(KpCalls *calls, const KpSymbol *callee);
-/* Forgets what the guest may have patched. */
-void kp_calls_forget(KpCalls *calls);
+/* Forgets what the guest may have patched, and takes in the modules that it has loaded. */
+void kp_calls_reload(KpCalls *calls, KpOrc *orc);
 void kp_calls_free(KpCalls *calls);

@@ -63,31 +63,44 @@ struct KpOrc {
     CachedRule cache[N_CACHED_RULES];
 };
 
+/* Only the first entries are sure to have a stack's end among them: that of the start-up code. */
+static bool ends_as_in_6_3(KpGuestCode *code, const Table *table)
+{
+    Entry entry;
+
+    for (size_t i = 0; i < MIN(table->n_entries, N_PROBED_ENTRIES); i++)
+        if (kp_guest_code_read(code, table->entries + i * sizeof(entry), &entry, sizeof(entry)) &&
+            entry.bits & linux_6_3.end_bit)
+            return true;
+    return false;
+}
+
 /*
  * Vendors backport formats without the hash that names them, so the entries themselves decide:
  * by far the commonest rule with an offset of 8 is the one for a function's first instruction.
+ * That holds in the middle of the table. Entry code, which can come first, has no functions.
  */
 static const Format *guess_format(KpGuestCode *code, const Table *table)
 {
     static const Format *const formats[] = {&linux_4_14, &linux_6_4, &linux_7_1};
     Entry entries[N_PROBED_ENTRIES];
     size_t n_entries = MIN(table->n_entries, N_PROBED_ENTRIES);
+    uint64_t middle = table->entries + (table->n_entries - n_entries) / 2 * sizeof(Entry);
 
-    if (!kp_guest_code_read(code, table->entries, entries, n_entries * sizeof(Entry)))
+    if (!kp_guest_code_read(code, middle, entries, n_entries * sizeof(Entry)))
         return NULL;
     for (size_t f = 0; f < G_N_ELEMENTS(formats); f++) {
         size_t n_starts = 0;
         size_t n_matches = 0;
-        bool ends_as_in_6_3 = false;
 
         for (size_t i = 0; i < n_entries; i++) {
             n_starts += entries[i].sp_offset == 8;
             n_matches +=
                 entries[i].sp_offset == 8 && entries[i].bits == formats[f]->bits_at_function_start;
-            ends_as_in_6_3 |= (entries[i].bits & linux_6_3.end_bit) != 0;
         }
         if (n_matches > n_starts / 2)
-            return formats[f] == &linux_4_14 && ends_as_in_6_3 ? &linux_6_3 : formats[f];
+            return formats[f] == &linux_4_14 && ends_as_in_6_3(code, table) ? &linux_6_3
+                                                                            : formats[f];
     }
     return NULL;
 }

@@ -85,13 +85,11 @@ KpStep kp_step_orc(KpWalk *walk)
 static bool is_switching_tasks(const KpWalk *walk)
 {
     const KpStackWindow *window = &walk->snapshot->windows[0];
-    KpSymbol target;
     uint64_t word;
 
     for (uint64_t offset = 0; offset < window->size_bytes; offset += WORD_BYTES)
         if (kp_walk_read(walk, window->address + offset, &word) && word >= KERNEL_TEXT_START &&
-            kp_calls_target(walk->unwinder->calls, word, &target) &&
-            strcmp(target.name, "__switch_to_asm") == 0)
+            kp_calls_names(walk->unwinder->calls, word, walk->unwinder->task_switch))
             return true;
     return false;
 }
@@ -99,8 +97,10 @@ static bool is_switching_tasks(const KpWalk *walk)
 /* These run on the entry stack, or while the guest's variables already name the next stack. */
 static bool may_be_on_another_stack(const KpWalk *walk)
 {
-    static const char *const prefixes[] = {"sync_regs", "fixup_bad_iret",   "exc_nmi",
-                                           "sysvec_",   "common_interrupt", "do_softirq"};
+    static const char *const prefixes[] = {"sync_regs",  "fixup_bad_iret",    "exc_nmi",
+                                           "exc_debug",  "exc_machine_check", "irqentry_nmi_",
+                                           "sysvec_",    "common_interrupt",  "spurious_interrupt",
+                                           "do_softirq", "asm_call_"};
 
     for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++)
         if (g_str_has_prefix(walk->function.name, prefixes[i]))
@@ -141,7 +141,7 @@ static KpStep try_stack_pointer(const KpWalk *start, uint64_t sp, KpCallers *cal
     kp_walk_set(&walk, KP_REGISTER_SP, sp);
 
     KpStep result = kp_walk_finish(&walk);
-    if (walk.first_link != KP_LINK_DIRECT &&
+    if (walk.first_link == KP_LINK_INDIRECT &&
         !kp_calls_may_be_indirect(start->unwinder->calls, &start->function))
         return KP_STEP_BROKEN;
     return result;
@@ -161,11 +161,15 @@ void kp_walk_search(const KpWalk *start)
 
     if (may_be_on_another_stack(start))
         return;
-    for (uint64_t offset = 0; offset < window->size_bytes; offset += WORD_BYTES) {
-        if (!may_be_stack_pointer(start, &rule, window->address + offset))
+    /* The sampled function may not have written to the lowest part of its frame yet. */
+    uint64_t below_bytes = (uint64_t)MAX(rule.offset, 0) / WORD_BYTES * WORD_BYTES;
+    for (uint64_t offset = 0; offset < below_bytes + window->size_bytes; offset += WORD_BYTES) {
+        uint64_t sp = window->address - below_bytes + offset;
+
+        if (!may_be_stack_pointer(start, &rule, sp))
             continue;
 
-        KpStep result = try_stack_pointer(start, window->address + offset, &tried);
+        KpStep result = try_stack_pointer(start, sp, &tried);
         if (result == KP_STEP_BROKEN)
             continue;
         if (result != KP_STEP_ENTRY ||

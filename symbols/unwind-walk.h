@@ -12,6 +12,8 @@ struct KpUnwinder {
     bool has_frame_pointers;
     uint64_t entry_text_start;
     uint64_t entry_text_end;
+    uint64_t task_switch;         /* The function that changes stacks. */
+    uint64_t return_hooks[3];     /* What tracers put in the place of a return address. */
     uint32_t frame_record_offset; /* In arm64's struct pt_regs. */
 };
 

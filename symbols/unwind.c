@@ -12,17 +12,22 @@
 
 KpUnwinder *kp_unwinder_new(const KpLinux *kernel, const KpLoadedCode *loaded)
 {
+    static const char *const hooks[] = {"return_to_handler", "arch_rethook_trampoline",
+                                        "kretprobe_trampoline"};
     KpUnwinder *unwinder = g_new0(KpUnwinder, 1);
     KpMember record;
     uint64_t unused;
 
     kp_guest_code_init(&unwinder->code, kernel, loaded);
-    unwinder->calls = kp_calls_new(&unwinder->code);
     unwinder->orc = kp_orc_new(&unwinder->code);
+    unwinder->calls = kp_calls_new(&unwinder->code, unwinder->orc);
     /* A kernel that uses ORC has this function, even if its tables cannot be found or read. */
     unwinder->has_frame_pointers = !kp_symtab_find(kernel->symbols, "unwind_module_init", &unused);
     if (kp_symtab_find(kernel->symbols, "__entry_text_start", &unwinder->entry_text_start))
         kp_symtab_find(kernel->symbols, "__entry_text_end", &unwinder->entry_text_end);
+    kp_symtab_find(kernel->symbols, "__switch_to_asm", &unwinder->task_switch);
+    for (size_t i = 0; i < G_N_ELEMENTS(hooks); i++)
+        kp_symtab_find(kernel->symbols, hooks[i], &unwinder->return_hooks[i]);
     unwinder->frame_record_offset = kp_btf_member(kernel->btf, "pt_regs.stackframe", &record)
                                         ? record.offset_bytes
                                         : USUAL_FRAME_RECORD_OFFSET;
@@ -32,9 +37,9 @@ KpUnwinder *kp_unwinder_new(const KpLinux *kernel, const KpLoadedCode *loaded)
 void kp_unwinder_reload(KpUnwinder *unwinder)
 {
     g_hash_table_remove_all(unwinder->code.pages);
-    kp_calls_forget(unwinder->calls);
     kp_orc_free(unwinder->orc);
     unwinder->orc = kp_orc_new(&unwinder->code);
+    kp_calls_reload(unwinder->calls, unwinder->orc);
 }
 
 void kp_unwinder_free(KpUnwinder *unwinder)
@@ -118,6 +123,9 @@ static KpStep move_to(KpWalk *walk, uint64_t ip, uint64_t place, bool was_interr
 
 KpStep kp_walk_to(KpWalk *walk, uint64_t ip, uint64_t place, bool was_interrupted)
 {
+    for (size_t i = 0; !was_interrupted && i < G_N_ELEMENTS(walk->unwinder->return_hooks); i++)
+        if (ip && ip == walk->unwinder->return_hooks[i])
+            return KP_STEP_LOST;
     if (!was_interrupted && !may_return_to(walk, ip))
         return KP_STEP_BROKEN;
     return move_to(walk, ip, place, was_interrupted);
@@ -192,7 +200,12 @@ KpStep kp_walk_finish(KpWalk *walk)
         result = step(walk);
     while (result == KP_STEP_NEXT);
     /* A search for the stack pointer must not take just any word for the end of its way. */
-    if (kp_is_entry_point(&walk->function) && !(walk->checks_links && result == KP_STEP_BROKEN))
+    bool is_ruled_out = walk->checks_links && result == KP_STEP_BROKEN;
+    /* From Linux 6.5 ret_from_fork is written in C, and has a caller. */
+    bool may_go_on = result == KP_STEP_NEEDS_SP && !kp_walk_in_entry_text(walk);
+
+    if (result != KP_STEP_ENTRY && !is_ruled_out && !may_go_on &&
+        kp_is_entry_point(&walk->function))
         result = KP_STEP_ENTRY;
     walk->callers->is_complete = result == KP_STEP_ENTRY;
     return result;

@@ -9,8 +9,10 @@
 
 #define PAGE_BYTES 4096ULL
 #define MAX_PAGE_LEVELS 5
-/* How much of a stack's top is copied where nothing tells how deep it is. */
+/* How much is copied of a stack that was left for an exception's own. */
 #define BLIND_BYTES 8192
+/* More than any of the kernel's functions has for a frame. */
+#define BLANK_BYTES 2048
 #define SAMPLE_TIME (1 << 2)
 /* The bits that count NMIs in the preemption count of any kernel. */
 #define IN_NMI 0x10f00000
@@ -122,18 +124,19 @@ __noinline __u64 virtual_to_vmm(__u32 vm, __u64 address)
     return vmm_page + (address - page);
 }
 
-/* The bytes from there to the end of their aligned word, or 0. */
+/* A word at any alignment, or what its page holds of it. 0 if it cannot be read. */
 __noinline __u64 read_word(__u32 vm, __u64 base, __u64 offset)
 {
     __u64 address = base + offset;
     __u64 word = 0;
+    __u64 excess = address % PAGE_BYTES > PAGE_BYTES - sizeof(word) ? address % sizeof(word) : 0;
 
     if (!base || offset == KP_NO_OFFSET)
         return 0;
-    __u64 source = virtual_to_vmm(vm, address & -sizeof(word));
+    __u64 source = virtual_to_vmm(vm, address - excess);
     if (source)
         bpf_probe_read_user(&word, sizeof(word), (void *)source);
-    return word >> address % sizeof(word) * 8;
+    return word >> excess * 8;
 }
 
 /* Copies up to the end of a page, and returns how much that was. */
@@ -208,6 +211,29 @@ static __always_inline __u64 page_end(__u64 address)
     return (address + PAGE_BYTES - 1) & -PAGE_BYTES;
 }
 
+__noinline bool is_blank(__u32 vm, __u64 address)
+{
+    Scratch *scratch = get_scratch();
+    __u64 source = virtual_to_vmm(vm, address);
+
+    if (!scratch || !source || bpf_probe_read_user(scratch->stack, BLANK_BYTES, (void *)source))
+        return false;
+    for (int i = BLANK_BYTES / sizeof(__u64); i-- > 0;)
+        if (((const __u64 *)scratch->stack)[i])
+            return false;
+    return true;
+}
+
+/* A stack starts out as zeros, so its pointer has never been below a long run of them. */
+static __always_inline __u64 depth_bytes(const Cpu *cpu, __u64 top)
+{
+    __u64 size_bytes = BLANK_BYTES;
+
+    while (size_bytes < KP_GUEST_STACK_BYTES && !is_blank(cpu->vm, top - size_bytes - BLANK_BYTES))
+        size_bytes += BLANK_BYTES;
+    return size_bytes;
+}
+
 static __always_inline bool is_on_irq_stack(const Cpu *cpu)
 {
     __u64 in_use = READ_PER_CPU(cpu, irq_stack_in_use);
@@ -232,8 +258,10 @@ static __always_inline void copy_stacks(const Cpu *cpu, KpSnapshot *snapshot)
     }
 
     __u64 top = is_on_irq_stack(cpu) ? page_end(READ_PER_CPU(cpu, irq_stack)) : task_top;
-    copy_windows(cpu, snapshot, top - BLIND_BYTES, top, task_top);
-    if (snapshot->windows[0].size_bytes == BLIND_BYTES)
+    __u64 size_bytes = depth_bytes(cpu, top);
+
+    copy_windows(cpu, snapshot, top - size_bytes, top, task_top);
+    if (snapshot->windows[0].size_bytes == size_bytes)
         snapshot->flags |= KP_SNAPSHOT_SP_IN_WINDOW;
 }
 
@@ -241,7 +269,7 @@ static __always_inline void copy_stacks(const Cpu *cpu, KpSnapshot *snapshot)
 
 static __always_inline void copy_stacks(const Cpu *cpu, KpSnapshot *snapshot)
 {
-    __u64 bottom = READ_TASK(cpu, snapshot->task, stack);
+    __u64 bottom = READ_TASK(cpu, READ_PER_CPU(cpu, current_task), stack);
     /* A stack is at least one page. */
     __u64 size_bytes = cpu->layout->page_shift == 16 ? 1 << 16 : KP_GUEST_STACK_BYTES;
 
@@ -253,6 +281,8 @@ static __always_inline void copy_stacks(const Cpu *cpu, KpSnapshot *snapshot)
 
 static __always_inline void read_process(const Cpu *cpu, KpSnapshot *snapshot)
 {
+    snapshot->task = READ_PER_CPU(cpu, current_task);
+
     __u64 leader = READ_TASK(cpu, snapshot->task, group_leader);
     __s32 pid = READ_TASK(cpu, snapshot->task, tgid);
 
@@ -278,7 +308,6 @@ static __always_inline void read_guest(__u32 vm, struct kvm_vcpu *vcpu, KpSnapsh
         return;
     Cpu cpu = {vm, &guest->layout, per_cpu_base(vcpu, &guest->layout)};
 
-    snapshot->task = READ_PER_CPU(&cpu, current_task);
     if (want_tasks)
         read_process(&cpu, snapshot);
     /* An unknown address may be the kernel's. */

@@ -239,6 +239,74 @@ Test(search, knows_that_a_pointer_also_leads_to_a_tail_call)
     expect(scene, k.copy + BODY, 0, "?");
 }
 
+/* The stack holds an old chain through `write`. The true one has `read` call through a pointer. */
+static void call_copy_by_pointer(Scene *scene, const SceneKernel *k)
+{
+    call_copy(scene, k, k->write, 512);
+    scene_enter(scene, k, 0);
+    scene_push(scene, scene_call(scene, k->dispatch + 64, k->read), 32);
+    scene_push(scene, scene_call(scene, k->read + 64, 0), 16);
+}
+
+Test(search, takes_no_old_chain_whatever_holds_the_pointer)
+{
+    enum {
+        MODULE_TEXT,
+        MODULE_JUMP,
+        SHORT_JUMP,
+        CONDITIONAL_JUMP,
+        START_UP_CODE,
+        N_HOLDERS
+    };
+
+    for (int holder = 0; holder < N_HOLDERS; holder++) {
+        g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, ORC_6_4);
+        SceneKernel k = scene_add_kernel(scene);
+        uint64_t wrapper = k.copy - 32;
+        const uint64_t writes[N_HOLDERS][2] = {
+            {k.module + 1, (uint32_t)k.copy},
+            {k.module, 0xe9 | (k.copy - k.module - 5) << 8},
+            {wrapper, 0xeb | (k.copy - wrapper - 2) << 8},
+            {wrapper, 0x840f | (k.copy - wrapper - 6) << 16},
+            {wrapper, 0xe9 | (k.copy - wrapper - 5) << 8},
+        };
+
+        scene_symbol(scene, "wrapper", wrapper, holder == START_UP_CODE ? 't' : 'T');
+        scene_finish(scene);
+        scene_write(scene, writes[holder][0], writes[holder][1], 6);
+        if (holder != START_UP_CODE)
+            scene_write(scene, SCENE_DATA, wrapper, 8);
+        call_copy_by_pointer(scene, &k);
+        expect(scene, k.copy + BODY, scene->sp, "entry_SYSCALL_64;dispatch;read;");
+        expect(scene, k.copy + BODY, 0, "?");
+    }
+}
+
+Test(search, takes_no_old_chain_where_a_tracer_hides_the_caller)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, ORC_6_4);
+    SceneKernel k = scene_add_kernel(scene);
+    uint64_t hook = scene_function(scene, "return_to_handler", 0);
+
+    scene_finish(scene);
+    call_copy_by_pointer(scene, &k);
+    scene_store(scene, scene->sp + 8, hook);
+    expect(scene, k.copy + BODY, 0, "?");
+}
+
+Test(search, goes_on_from_a_ret_from_fork_that_is_written_in_c)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, ORC_6_4);
+    scene_add_kernel(scene);
+    uint64_t outer = scene_function(scene, "ret_from_fork_asm", 0);
+    scene_rule(scene, outer + 8, AS_END, BY_NOTHING, 0, 0);
+    uint64_t inner = scene_function(scene, "ret_from_fork", 32);
+
+    scene_finish(scene);
+    scene_push(scene, scene_call(scene, outer + 32, inner), 32);
+    expect(scene, inner + BODY, 0, "ret_from_fork_asm;");
+}
+
 Test(search, follows_a_routine_into_its_label)
 {
     g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, ORC_6_4);
