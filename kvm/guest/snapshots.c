@@ -119,7 +119,8 @@ static void size_maps(KpSnapshots *snapshots)
         CLAMP(RING_BYTES_PER_VCPU << g_bit_storage(n_vcpus), MIN_RING_BYTES, MAX_RING_BYTES);
     bpf_map__set_max_entries(snapshots->bpf->maps.ring, (uint32_t)ring_bytes);
     bpf_map__set_max_entries(snapshots->bpf->maps.threads, n_vcpus + SPARE_THREADS);
-    bpf_map__set_max_entries(snapshots->bpf->maps.guests, SPARE_GUESTS);
+    bpf_map__set_max_entries(snapshots->bpf->maps.guests,
+                             MIN(vms->len + SPARE_GUESTS, snapshots->options.max_guests));
     snapshots->bpf->rodata->wakeup_bytes = ring_bytes / 4;
 }
 

@@ -15,6 +15,7 @@ typedef struct {
     bool stacks;
     bool tasks;
     bool exits;
+    uint32_t max_guests; /* Whose RAM is read at once. */
     KpSpUse sp_use;
     /* Called from GLib's default main context when it is time to take the waiting snapshots. */
     void (*filling)(void *data);

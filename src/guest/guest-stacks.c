@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/units.h"
 #include "kvm/exits/exit-names.h"
@@ -10,8 +11,12 @@
 #include "src/guest/stacks-worker.h"
 #include "symbols/guest-layout.h"
 
-/* Each holds its guest's symbols and types. */
-#define MAX_WORKERS 64
+/* A worker holds its guest's symbols and types. All of them may take a part of the host's memory.
+ */
+#define WORKER_BYTES (UINT64_C(32) << 20)
+#define PARTS_OF_MEMORY 16
+/* So many may always run, and no more search for their kernels at once. */
+#define FEW_WORKERS 64
 #define START_WAIT_NS (10 * KP_NS_PER_S)
 #define TICK_WAIT_NS (100 * KP_NS_PER_MS)
 #define LAST_WAIT_NS (20 * KP_NS_PER_S)
@@ -24,6 +29,7 @@ typedef struct {
     bool is_running; /* It has had a sample in guest mode. */
     bool was_tried;  /* In this boot. */
     bool is_loaded;
+    bool was_turned_away;
     uint16_t boot;
     uint32_t kernel_generation;
     uint64_t vms_generation;
@@ -49,6 +55,7 @@ struct KpGuestStacks {
     GArray *notes; /* Note: they wait for a tick, so that they follow the records of their VMs. */
     GHashTable *guests; /* Guest by VM index. */
     unsigned n_workers;
+    unsigned n_loaded;
     bool failed_to_attach;
     uint64_t n_compared;
     uint64_t n_recovered;
@@ -133,6 +140,7 @@ static void on_loaded(void *data, const KpGuestLayout *layout)
         note_missing(guest->stacks, guest->vm, error->message);
     else if (!guest->is_loaded)
         note_limits(guest, layout);
+    guest->stacks->n_loaded += !guest->is_loaded;
     guest->is_loaded = true;
 }
 
@@ -142,6 +150,7 @@ static void stop_worker(Guest *guest)
         return;
     kp_snapshots_remove_guest(guest->stacks->snapshots, guest->vm);
     g_clear_pointer(&guest->worker, kp_stacks_worker_free);
+    guest->stacks->n_loaded -= guest->is_loaded;
     guest->is_loaded = false;
     guest->stacks->n_workers--;
 }
@@ -150,6 +159,23 @@ static void free_guest(void *guest)
 {
     stop_worker(guest);
     g_free(guest);
+}
+
+static bool has_room_for(Guest *guest)
+{
+    KpGuestStacks *stacks = guest->stacks;
+
+    if (stacks->n_workers < stacks->options.max_guests)
+        return stacks->n_workers - stacks->n_loaded < FEW_WORKERS;
+
+    g_autofree char *problem =
+        g_strdup_printf("with this host's memory they are read from at most %u VMs at once\n"
+                        "Name fewer with --domain.",
+                        stacks->options.max_guests);
+    if (!guest->was_turned_away)
+        note_missing(stacks, guest->vm, problem);
+    guest->was_turned_away = true;
+    return false;
 }
 
 static void start_worker(Guest *guest, const KpVm *vm)
@@ -162,13 +188,6 @@ static void start_worker(Guest *guest, const KpVm *vm)
     g_autoptr(GError) error = NULL;
 
     guest->was_tried = true;
-    if (stacks->n_workers == MAX_WORKERS) {
-        note_missing(
-            stacks, guest->vm,
-            "they are read from at most " G_STRINGIFY(MAX_WORKERS) " VMs at once\n"
-                                                                   "Name fewer with --domain.");
-        return;
-    }
     g_autoptr(KpGuestRam) ram = kp_guest_ram_open(vm, purposes, &error);
     guest->worker = ram ? kp_stacks_worker_start(ram, &client, &error) : NULL;
     if (!guest->worker) {
@@ -183,14 +202,14 @@ static void follow_guest(Guest *guest, const KpVm *vm, const KpGuestKernel *kern
 {
     KpGuestStacks *stacks = guest->stacks;
     /* On a crowded host the workers go to the VMs that run. */
-    bool is_wanted = guest->is_running || g_hash_table_size(stacks->guests) <= MAX_WORKERS;
+    bool is_wanted = guest->is_running || g_hash_table_size(stacks->guests) <= FEW_WORKERS;
 
     if (kernel->boot != guest->boot) {
         stop_worker(guest);
         guest->was_tried = false;
         guest->boot = kernel->boot;
     }
-    if (!guest->was_tried && kernel->symbols && is_wanted) {
+    if (!guest->was_tried && kernel->symbols && is_wanted && has_room_for(guest)) {
         start_worker(guest, vm);
     } else if (!guest->was_tried && !kernel->symbols && !kernel->searching && kernel->problem) {
         note_missing(stacks, guest->vm, kernel->problem);
@@ -328,6 +347,13 @@ static KpSpUse sp_use_from_environment(void)
     return strcmp(value, "compare") == 0 ? KP_SP_COMPARED : KP_SP_HIDDEN;
 }
 
+static uint32_t max_workers(void)
+{
+    uint64_t memory_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+
+    return (uint32_t)MAX(memory_bytes / PARTS_OF_MEMORY / WORKER_BYTES, FEW_WORKERS);
+}
+
 static void start(KpGuestStacks *stacks)
 {
     KpSnapshotOptions *options = &stacks->options;
@@ -369,6 +395,7 @@ KpGuestStacks *kp_guest_stacks_new(const KpVms *vms, KpGuestKernels *guests, KpS
                   (sampling->kernel_callchains || !sampling->user_callchains),
         .tasks = want_tasks,
         .exits = has_call_graph && !sampling->guest_only,
+        .max_guests = max_workers(),
         .sp_use = sp_use_from_environment(),
         .filling = on_snapshots_filling,
         .data = stacks,
