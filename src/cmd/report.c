@@ -250,10 +250,14 @@ static bool read_and_show(KpReadingPlan plan, const KpOptions *options, const Kp
         kp_reading_new(options->input_path ?: KP_DEFAULT_RECORDING, &plan, error);
     g_autoptr(KpReading) baseline = NULL;
 
-    if (!input || !has_samples(input->named, error))
+    if (!input)
         return false;
-    if (is_flat(options->format) && !has_rows(input->named, &view->query, error))
+    if (!has_samples(input->named, error) ||
+        (is_flat(options->format) && !has_rows(input->named, &view->query, error))) {
+        /* A file that is cut off may be the cause. */
+        kp_report_warn(input->named, NULL);
         return false;
+    }
     if (baseline_path) {
         plan.filter.time_range = baseline_time;
         plan.with_diagnosis = false;

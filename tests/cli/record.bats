@@ -46,3 +46,23 @@ record_during() {
     echo "ffffffff81000000 T _text" >"$file.map"
     fails 2 "'web' matches 2 VMs" report --guestkallsyms "web=$file.map" -i "$file"
 }
+
+@test "a recorder that is killed at any moment leaves all that it had written" {
+    local file=$BATS_TEST_TMPDIR/data delay
+    domain a
+    run record_during true
+    [[ $output != *"cannot open cpu-clock"* ]] || skip "no perf events"
+    RANDOM=1
+    for delay in 0 0.00$RANDOM 0.0$RANDOM 0.$RANDOM 0.$RANDOM; do
+        rm -f "$file"
+        "$KVMPROF" record --connect "$uri" --no-guest-memory -o "$file" 3>&- &
+        until kvmprof why a -i "$file" &>/dev/null; do kill -0 $!; done
+        sleep "$delay"
+        kill -KILL $!
+        wait $! || :
+        run -0 --separate-stderr kvmprof why a -i "$file" --format json
+        [[ $(jq -r .vm <<<"$output") == a ]]
+        run kvmprof report -i "$file"
+        [[ $output == *"cut off"* ]]
+    done
+}
