@@ -4,6 +4,7 @@
 #include "base/text.h"
 
 #define MAX_NOTES 4096
+#define MAX_GIB 4
 
 bool kp_profile_wants_vm(const KpProfile *profile, const KpVmRecord *vm)
 {
@@ -102,6 +103,17 @@ static inline bool is_counted(KpProfile *profile, const KpSample *sample)
     return sample->event == profile->event;
 }
 
+static bool has_room(KpProfile *profile)
+{
+    size_t size_bytes = profile->origins.n_words * sizeof(uint64_t) + profile->tally.size_bytes;
+
+    return size_bytes <= profile->max_bytes ||
+           kp_fail(&profile->error, KP_ERROR_LIMIT,
+                   "the distinct stacks and addresses take over %d GiB\n"
+                   "Report a part at a time, with --time.",
+                   MAX_GIB);
+}
+
 static void on_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
 {
     KpProfile *profile = (KpProfile *)sink;
@@ -110,6 +122,8 @@ static void on_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
     KpOrigin last = {.mode = KP_N_MODES};
     uint32_t last_id = 0;
 
+    if (profile->error || !has_room(profile))
+        return;
     pending.n_entries = pending.n_requests = pending.n_key_words = 0;
     for (const KpSample *sample = samples; sample < samples + n_samples; sample++) {
         if (!is_counted(profile, sample))
@@ -250,6 +264,7 @@ KpProfile *kp_profile_new(const KpProfileFilter *filter, KpDetail detail, KpName
         .names = names,
         .roster = kp_roster_new(),
         .range = {0, UINT64_MAX},
+        .max_bytes = (size_t)MAX_GIB << 30,
         .counted_as = g_array_new(FALSE, TRUE, sizeof(uint32_t)),
         .first_of_role = g_hash_table_new(hash_role, NULL),
         .notes = g_ptr_array_new_with_free_func(kp_message_free),

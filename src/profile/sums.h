@@ -29,7 +29,7 @@ struct KpProfile {
     KpDetail detail;
     KpNames *names;
     KpRoster *roster;
-    GError *error; /* The filter does not fit the run. */
+    GError *error; /* The filter does not fit the run, or the sums are too large. */
     KpTimeRange range;
     uint8_t event;
     GArray *counted_as; /* uint32_t by thread: the thread that its samples go to, plus one; or 0. */
@@ -37,7 +37,8 @@ struct KpProfile {
     GPtrArray *notes; /* KpNoteRecord */
 
     KpInterner origins;
-    KpTally tally; /* By origin and address. */
+    KpTally tally;    /* By origin and address. */
+    size_t max_bytes; /* Of those two. */
     GArray *budgets;
     uint64_t start_ns;
     uint64_t end_ns;

@@ -45,8 +45,9 @@ static inline Slot *find_slot(const KpTallyShard *shard, uint64_t id, uint32_t h
 }
 
 /* Shards start at different sizes, so that they do not all double at the same time. */
-static void grow(KpTallyShard *shard, size_t index)
+static void grow(KpTally *tally, KpTallyShard *shard)
 {
+    size_t index = shard - tally->shards;
     KpTallyShard grown = {
         .capacity = shard->capacity ? 2 * shard->capacity : (N_SHARDS + index) / 4,
         .count = shard->count,
@@ -60,6 +61,7 @@ static void grow(KpTallyShard *shard, size_t index)
         if (slot.sums)
             *find_slot(&grown, slot.id, hash_of(slot.id)) = slot;
     }
+    tally->size_bytes += (grown.capacity - shard->capacity) * sizeof(Slot);
     g_free(shard->slots);
     *shard = grown;
 }
@@ -92,7 +94,7 @@ static inline void add(KpTally *tally, const KpTallyEntry *entry, uint32_t hash)
     KpTallyShard *shard = shard_of(tally, entry->key);
 
     if (G_UNLIKELY(shard->count >= shard->capacity - shard->capacity / 4))
-        grow(shard, shard - tally->shards);
+        grow(tally, shard);
 
     Slot *slot = find_slot(shard, id_of(entry), hash);
     shard->count += !slot->sums;

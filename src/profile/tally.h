@@ -24,6 +24,7 @@ typedef struct {
  */
 typedef struct {
     KpTallyShard shards[64];
+    size_t size_bytes;
     GArray *large; /* KpTallyEntry: the sums that outgrew their slots. */
 } KpTally;
 

@@ -3,8 +3,7 @@
 #include "base/units.h"
 #include "kvm/procfs.h"
 #include "src/output/report.h"
-#include "src/profile/interner.h"
-#include "src/profile/tally.h"
+#include "src/profile/sums.h"
 #include "tests/unit/streams.h"
 
 #define READ UINT64_C(0xffffffff81001000)
@@ -171,4 +170,20 @@ Test(interner, tells_a_sequence_from_its_prefixes)
     for (size_t i = 0; i < 2 * G_N_ELEMENTS(zeros); i++)
         cr_assert_eq(kp_interner_add(&interner, zeros, i % G_N_ELEMENTS(zeros)),
                      i % G_N_ELEMENTS(zeros));
+}
+
+Test(profile, stops_growing_at_its_limit)
+{
+    g_auto(Fixture) fixture = profile_of((KpProfileFilter){0}, KP_DETAIL_STACKS);
+    KpProfile *profile = fixture.profile;
+
+    g_clear_pointer(&fixture.named, kp_named_profile_free);
+    profile->max_bytes = 1 << 20;
+    for (uint64_t caller = READ; caller < READ + 100000; caller++)
+        kp_sink_samples(kp_profile_sink(profile),
+                        &(KpSample){KP_TEST_START_NS, 1, CHACHA, &caller, .n_kernel_callers = 1},
+                        1);
+    cr_assert_lt(profile->origins.n_words * sizeof(uint64_t), profile->max_bytes);
+    cr_assert_null(kp_profile_name(profile, &fixture.error));
+    cr_assert_not_null(strstr(fixture.error->message, "--time"));
 }
