@@ -20,31 +20,36 @@ static int n_vms = 1;
 static gboolean flat;
 static gboolean tuned_period;
 
+static char *map_path;
+
 static uint64_t starts[N_FUNCTIONS + 1];
+static uint32_t n_functions = N_FUNCTIONS;
 static GRand *random_numbers;
 
-static char *name_of(uint32_t function)
+/* No two VMs have the same kernel. */
+static char *name_of(uint32_t vm, uint32_t function)
 {
     static const char *const parts[] = {"tcp", "ext4_mb", "__alloc", "sched", "blk_mq", "xfs"};
 
-    return function ? g_strdup_printf("%s_function_%u", parts[function % 6], function)
-                    : g_strdup("_text");
+    return function
+               ? g_strdup_printf("%s_function_%u", parts[function % 6], vm * N_FUNCTIONS + function)
+               : g_strdup("_text");
 }
 
 static void write_kallsyms(FILE *out)
 {
-    for (uint32_t i = 0; i < N_FUNCTIONS; i++) {
-        g_autofree char *name = name_of(i);
+    for (uint32_t i = 0; i < n_functions; i++) {
+        g_autofree char *name = name_of(0, i);
 
         fprintf(out, "%" PRIx64 " T %s\n", starts[i], name);
     }
-    fprintf(out, "%" PRIx64 " T _etext\n", starts[N_FUNCTIONS]);
+    fprintf(out, "%" PRIx64 " T _etext\n", starts[n_functions]);
 }
 
 /* Spreads the hot functions over the kernel. */
 static uint32_t function_of(uint64_t rank)
 {
-    return 1 + rank * 7919 % (N_FUNCTIONS - 1);
+    return 1 + rank * 7919 % (n_functions - 1);
 }
 
 /* A function's share is one over its rank, or with --flat the same for all. */
@@ -97,7 +102,7 @@ static void write_perf_data(FILE *out)
                        (depth ? PERF_SAMPLE_CALLCHAIN : 0),
         .exclude_host = 1,
     };
-    uint64_t words[7 + KP_MAX_CALLERS] = {0, TEXT, starts[N_FUNCTIONS] - TEXT, TEXT};
+    uint64_t words[7 + KP_MAX_CALLERS] = {0, starts[0], starts[n_functions] - starts[0], starts[0]};
 
     fseek(out, HEADER_BYTES, SEEK_SET);
     fwrite(&attr, PERF_ATTR_SIZE_VER7, 1, out);
@@ -164,7 +169,7 @@ static void name_functions(KpSink *sink, uint32_t vm)
     for (int rank = 0; rank < n_hot; rank++) {
         KpSymbolRecord symbol = KP_SYMBOL_RECORD__INIT;
         uint32_t function = function_of(rank);
-        g_autofree char *name = name_of(function);
+        g_autofree char *name = name_of(vm, function);
 
         symbol.vm = vm;
         symbol.start = starts[function] + kaslr_offset(vm);
@@ -203,6 +208,31 @@ static bool write_recording(const char *path)
     return true;
 }
 
+static void make_up_functions(void)
+{
+    starts[0] = TEXT;
+    for (uint32_t i = 0; i < n_functions; i++)
+        starts[i + 1] = starts[i] + 16 * (uint64_t)exp(g_rand_double_range(random_numbers, 0.7, 4));
+}
+
+static void read_functions(void)
+{
+    g_autofree char *map = NULL;
+    uint32_t n_starts = 0;
+
+    if (!g_file_get_contents(map_path, &map, NULL, NULL))
+        g_error("cannot read %s", map_path);
+    for (char *rest = map, *line; n_starts <= N_FUNCTIONS && (line = strsep(&rest, "\n"));) {
+        uint64_t start = g_ascii_strtoull(line, NULL, 16);
+
+        if (start > (n_starts ? starts[n_starts - 1] : 0))
+            starts[n_starts++] = start;
+    }
+    if (n_starts < 3)
+        g_error("%s has no functions", map_path);
+    n_functions = n_starts - 1;
+}
+
 int main(int argc, char **argv)
 {
     const GOptionEntry entries[] = {
@@ -212,6 +242,8 @@ int main(int argc, char **argv)
         {"depth", 0, 0, G_OPTION_ARG_INT, &depth, "Callers on each sample", "N"},
         {"vms", 0, 0, G_OPTION_ARG_INT, &n_vms, "VMs, of four vCPUs each", "N"},
         {"tuned-period", 0, 0, G_OPTION_ARG_NONE, &tuned_period, "Vary the period, as a PMU does"},
+        {"map", 0, 0, G_OPTION_ARG_FILENAME, &map_path, "A real kernel's functions, from nm -n",
+         "FILE"},
         {NULL},
     };
     g_autoptr(GOptionContext) context = g_option_context_new("kallsyms|perf|recording FILE");
@@ -223,9 +255,10 @@ int main(int argc, char **argv)
         return 2;
     }
     random_numbers = g_rand_new_with_seed(1);
-    starts[0] = TEXT;
-    for (uint32_t i = 0; i < N_FUNCTIONS; i++)
-        starts[i + 1] = starts[i] + 16 * (uint64_t)exp(g_rand_double_range(random_numbers, 0.7, 4));
+    if (map_path)
+        read_functions();
+    else
+        make_up_functions();
 
     if (g_str_equal(argv[1], "recording"))
         return !write_recording(argv[2]);
