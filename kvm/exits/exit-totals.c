@@ -209,11 +209,6 @@ const KpVmExitTotals *kp_exit_totals_vm(KpExitTotals *totals, uint32_t index)
     return vm ? &vm->totals : NULL;
 }
 
-void kp_exit_totals_forget(KpExitTotals *totals, uint32_t vm)
-{
-    g_hash_table_remove(totals->vms, GUINT_TO_POINTER(vm));
-}
-
 void kp_exit_totals_free(KpExitTotals *totals)
 {
     g_hash_table_unref(totals->vms);

@@ -36,8 +36,6 @@ KpExitTotals *kp_exit_totals_new(void);
 void kp_exit_totals_add(KpExitTotals *totals, const KpExitsRecord *record);
 /* NULL for a VM that was never measured. It lasts until the next change to the totals. */
 const KpVmExitTotals *kp_exit_totals_vm(KpExitTotals *totals, uint32_t vm);
-/* Drops a VM, as when it is gone. */
-void kp_exit_totals_forget(KpExitTotals *totals, uint32_t vm);
 void kp_exit_totals_free(KpExitTotals *totals);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpExitTotals, kp_exit_totals_free)
 
