@@ -16,7 +16,9 @@ typedef struct {
     guint counter;
     guint part;            /* The counter of its kind of core; 0 if there is none. */
     const KpEvent *limits; /* The member of its group that ties it to one kind of core, or NULL. */
-    char *problem;
+    const char *problem;   /* Interned. */
+    bool has_opened;
+    bool is_ruled_out;
 } Plan;
 
 typedef struct {
@@ -39,6 +41,7 @@ typedef struct {
     bool started;
     bool seen;
     GArray *opened;
+    GArray *missed; /* guint: events that failed for a cause that may pass. */
 } Thread;
 
 /* One side of one counter on one thread, over all kinds of core. */
@@ -132,7 +135,7 @@ static void set_problem(KpCounters *counters, guint index, const char *text)
 {
     Plan *plan = &counters->plans[index];
 
-    plan->problem = g_strdup(text);
+    plan->problem = g_intern_string(text);
     g_array_index(counters->list, KpCounter, plan->counter).problem = plan->problem;
     if (plan->part)
         g_array_index(counters->list, KpCounter, plan->part).problem = plan->problem;
@@ -145,6 +148,7 @@ static void free_thread(void *data)
     for (guint i = thread->opened->len; i-- > 0;)
         close(g_array_index(thread->opened, Opened, i).fd);
     g_array_unref(thread->opened);
+    g_array_unref(thread->missed);
     g_free(thread);
 }
 
@@ -167,6 +171,7 @@ KpCounters *kp_counters_new(GArray *events, KpCountFlags flags)
             counters->plans[event->leader].limits = event;
         if (event->problem)
             set_problem(counters, i, event->problem);
+        counters->plans[i].is_ruled_out = event->problem != NULL;
     }
     for (guint i = 0; i < events->len; i++)
         counters->plans[i].limits = counters->plans[event_at(counters, i)->leader].limits;
@@ -203,48 +208,69 @@ static bool open_event(KpCounters *counters, Thread *thread, guint index, Opened
     return true;
 }
 
-static bool open_thread(KpCounters *counters, Thread *thread, GError **error)
+/* Only an event that the host lacks is given up. One that has ever opened is not such. */
+static void note_failure(KpCounters *counters, Thread *thread, guint index, const GError *cause,
+                         GError **error)
+{
+    Plan *plan = &counters->plans[index];
+
+    plan->is_ruled_out = cause->code == KP_ERROR_UNSUPPORTED && !plan->has_opened;
+    if (!plan->is_ruled_out)
+        g_array_append_val(thread->missed, index);
+    if (cause->code == KP_ERROR_PERMISSION || cause->code == KP_ERROR_LIMIT) {
+        if (!*error)
+            *error = g_error_copy(cause);
+    } else if (!plan->has_opened) {
+        set_problem(counters, index, cause->message);
+    }
+}
+
+/* `error` keeps the first of all threads'. */
+static void open_thread(KpCounters *counters, Thread *thread, GError **error)
 {
     guint leader = 0;
 
     for (guint i = 0; i < counters->events->len; i++) {
         const KpEvent *event = event_at(counters, i);
+        Plan *plan = &counters->plans[i];
         g_autoptr(GError) cause = NULL;
 
         if (event->leader == i)
             leader = thread->opened->len;
-        if (counters->plans[i].problem ||
+        if (plan->is_ruled_out ||
             (counted_side(event) == KP_SIDE_GUEST && thread->record.role != KP_ROLE__VCPU))
             continue;
         if (open_event(counters, thread, i,
                        leader < thread->opened->len ? &g_array_index(thread->opened, Opened, leader)
                                                     : NULL,
-                       &cause))
-            continue;
-        if (cause->code == KP_ERROR_NOT_FOUND)
+                       &cause)) {
+            plan->has_opened = true;
+            if (plan->problem)
+                set_problem(counters, i, NULL);
+        } else if (cause->code == KP_ERROR_NOT_FOUND) {
             break;
-        if (cause->code == KP_ERROR_PERMISSION || cause->code == KP_ERROR_LIMIT)
-            return kp_fail(error, cause->code, "%s", cause->message);
-        set_problem(counters, i, cause->message);
+        } else {
+            note_failure(counters, thread, i, cause, error);
+        }
     }
-    return true;
 }
 
-static bool follow_thread(KpCounters *counters, const KpVm *vm, const KpThreadRecord *record,
+static void follow_thread(KpCounters *counters, const KpVm *vm, const KpThreadRecord *record,
                           GError **error)
 {
     Thread *thread = g_hash_table_lookup(counters->threads, GUINT_TO_POINTER(record->thread));
 
-    if (thread) {
+    if (thread && !thread->missed->len) {
         thread->seen = true;
-        return true;
+        return;
     }
     thread = g_new0(Thread, 1);
     *thread = (Thread){*record, vm->record.encrypted, .seen = true};
     thread->record.comm = "";
     thread->opened = g_array_new(FALSE, FALSE, sizeof(Opened));
+    thread->missed = g_array_new(FALSE, FALSE, sizeof(guint));
     g_hash_table_insert(counters->threads, GUINT_TO_POINTER(record->thread), thread);
-    return open_thread(counters, thread, error);
+    open_thread(counters, thread, error);
 }
 
 static gboolean start_or_drop(G_GNUC_UNUSED void *key, void *value, G_GNUC_UNUSED void *data)
@@ -269,11 +295,9 @@ bool kp_counters_follow(KpCounters *counters, const GPtrArray *vms, GError **err
 
         for (guint j = 0; vm->record.selected && j < vm->threads->len; j++) {
             const KpThreadRecord *record = &((const KpThread *)vm->threads->pdata[j])->record;
-            g_autoptr(GError) cause = NULL;
 
-            if ((record->role == KP_ROLE__VCPU || (counters->flags & KP_COUNT_OTHER_THREADS)) &&
-                !follow_thread(counters, vm, record, &cause) && !first)
-                first = g_steal_pointer(&cause);
+            if (record->role == KP_ROLE__VCPU || (counters->flags & KP_COUNT_OTHER_THREADS))
+                follow_thread(counters, vm, record, &first);
         }
     }
     /* Opening takes far longer than starting, so this gives all threads the same interval. */
@@ -349,10 +373,25 @@ static void sum_wholes(const KpCounters *counters, Thread *thread, Whole (*whole
     }
 }
 
+/* A sum that lacks one thread is unknown, and not smaller. */
+static void mark_missed(const KpCounters *counters, const Thread *thread, KpCount *counts)
+{
+    for (guint i = 0; i < thread->missed->len; i++) {
+        guint event = g_array_index(thread->missed, guint, i);
+        const Plan *plan = &counters->plans[event];
+        KpSide side = counted_side(event_at(counters, event));
+
+        counts[plan->counter].sides[side].lost |= plan->has_opened;
+        if (plan->part)
+            counts[plan->part].sides[side].lost |= plan->has_opened;
+    }
+}
+
 static void read_thread(const KpCounters *counters, Thread *thread, Whole (*wholes)[KP_N_SIDES],
                         KpCount *counts)
 {
     sum_wholes(counters, thread, wholes, counts);
+    mark_missed(counters, thread, counts);
     for (guint i = 0; i < thread->opened->len; i++) {
         const Opened *opened = &g_array_index(thread->opened, Opened, i);
         const Plan *plan = &counters->plans[opened->event];
@@ -387,8 +426,6 @@ void kp_counters_read(KpCounters *counters, KpCountFunc func, void *data)
 void kp_counters_free(KpCounters *counters)
 {
     g_hash_table_unref(counters->threads);
-    for (guint i = 0; i < counters->events->len; i++)
-        g_free(counters->plans[i].problem);
     g_free(counters->plans);
     g_array_unref(counters->list);
     g_array_unref(counters->events);

@@ -11,7 +11,7 @@ typedef struct {
     uint64_t covered_ns; /* The same, in the intervals where the counter ran at all. */
     uint64_t running_ns; /* The PMU was counting it. */
     bool opened;
-    bool lost;    /* A pinned event lost its counter. */
+    bool lost;    /* A pinned event lost its counter, or a thread got none. */
     bool partial; /* It counts on some kinds of core only, so it is never scaled. */
 } KpTally;
 
@@ -42,7 +42,8 @@ KpCounters *kp_counters_new(GArray *events, KpCountFlags flags);
 const GArray *kp_counters_list(const KpCounters *counters);
 /*
  * Starts counting on the new threads of kp_vms_list(), and drops those that have gone. An event
- * that the host lacks becomes a counter's problem. After an error, what did open goes on counting.
+ * that the host lacks becomes a counter's problem. After an error, what did open goes on counting,
+ * and the next call tries the rest again. Call it right after a read.
  */
 bool kp_counters_follow(KpCounters *counters, const GPtrArray *vms, GError **error);
 

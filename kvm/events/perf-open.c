@@ -10,6 +10,9 @@
 #include "kvm/events/event.h"
 #include "kvm/procfs.h"
 
+/* Left for reading /proc, writing the result and answering clients. */
+#define SPARE_FILES 16
+
 typedef struct {
     int errno_value;
     KpErrorCode code;
@@ -56,7 +59,12 @@ static int open_in_kernel(const struct perf_event_attr *attr, pid_t tid, int cpu
     struct perf_event_attr copy = *attr;
 
     copy.size = sizeof(copy);
-    return (int)syscall(SYS_perf_event_open, &copy, tid, cpu, group_fd, PERF_FLAG_FD_CLOEXEC);
+    int fd = (int)syscall(SYS_perf_event_open, &copy, tid, cpu, group_fd, PERF_FLAG_FD_CLOEXEC);
+    if (fd < 0 || fd < sysconf(_SC_OPEN_MAX) - SPARE_FILES)
+        return fd;
+    close(fd);
+    errno = EMFILE;
+    return -1;
 }
 
 static KpPerfKernel kernel = {open_in_kernel, read, kp_host_has_mediated_pmu};

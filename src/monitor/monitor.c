@@ -178,16 +178,13 @@ static void tend_captures(KpMonitor *monitor, bool last)
 void kp_monitor_refresh(KpMonitor *monitor, bool last)
 {
     kp_vms_refresh(monitor->vms);
-
-    bool changed = monitor->generation != kp_vms_generation(monitor->vms);
-    if (changed)
+    if (monitor->generation != kp_vms_generation(monitor->vms))
         kp_totals_follow(monitor->totals, kp_vms_list(monitor->vms));
     monitor->generation = kp_vms_generation(monitor->vms);
     monitor->status.unix_us = g_get_real_time();
     kp_observer_read(monitor->observer, &monitor->sink);
     kp_exits_read(monitor->exits, &monitor->sink);
-    if (changed)
-        follow_counters(monitor);
+    follow_counters(monitor);
     if (monitor->history)
         tend_captures(monitor, last);
     log_problems(monitor);

@@ -249,6 +249,72 @@ static int refuses_all(G_GNUC_UNUSED const struct perf_event_attr *attr, G_GNUC_
     return chosen_errno;
 }
 
+static int n_opens;
+static int failing_open;
+
+static int refuses_once(G_GNUC_UNUSED const struct perf_event_attr *attr,
+                        G_GNUC_UNUSED int group_fd)
+{
+    return ++n_opens == failing_open ? chosen_errno : 0;
+}
+
+static void add_first_count(void *sum, G_GNUC_UNUSED const KpThreadRecord *thread,
+                            const KpCount *counts)
+{
+    kp_count_add(sum, counts);
+}
+
+static uint64_t follow_and_count(KpCounters *counters, const GPtrArray *vms)
+{
+    KpCount sum = {0};
+
+    kp_counters_follow(counters, vms, NULL);
+    kp_counters_read(counters, add_first_count, &sum);
+    return kp_count_value(&sum, KP_SIDE_BOTH);
+}
+
+static Reading counts_five(G_GNUC_UNUSED const struct perf_event_attr *attr,
+                           G_GNUC_UNUSED pid_t tid)
+{
+    return (Reading){5, 1000, 1000};
+}
+
+Test(counters, recovers_from_a_failure_on_one_thread)
+{
+    static const struct {
+        int cause;
+        int failing_open;
+        uint64_t first, second; /* A thread counts 5 in the first read after it is opened. */
+    } cases[] = {
+        {EMFILE, 2, KP_UNKNOWN, 5}, {ENOMEM, 1, KP_UNKNOWN, 5}, {EBUSY, 2, KP_UNKNOWN, 5},
+        {EINVAL, 2, KP_UNKNOWN, 5}, {ESRCH, 1, 10, 0},
+    };
+    g_autoptr(GArray) parsed = kp_events_parse("cs", &(KpEventContext){0}, NULL);
+    g_autoptr(GArray) events = kp_events_to_open(parsed, KP_SIDE_BOTH, NULL);
+    g_autoptr(GPtrArray) threads = g_ptr_array_new();
+    g_autoptr(GPtrArray) vms = g_ptr_array_new();
+    KpThread vcpus[] = {{.record.thread = 0}, {.record.thread = 1}, {.record.thread = 2}};
+
+    for (size_t i = 0; i < G_N_ELEMENTS(vcpus); i++)
+        g_ptr_array_add(threads, &vcpus[i]);
+    KpVm vm = {.record.selected = true, .threads = threads};
+    g_ptr_array_add(vms, &vm);
+    model = counts_five;
+    refusal = refuses_once;
+    n_intervals = 1;
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autoptr(KpCounters) counters = kp_counters_new(events, 0);
+
+        memset(files, 0, sizeof(files));
+        n_opens = 0;
+        chosen_errno = cases[i].cause;
+        failing_open = cases[i].failing_open;
+        cr_expect_eq(follow_and_count(counters, vms), cases[i].first, "case %zu", i);
+        cr_expect_eq(follow_and_count(counters, vms), cases[i].second, "case %zu", i);
+        cr_expect_null(g_array_index(kp_counters_list(counters), KpCounter, 0).problem);
+    }
+}
+
 static void expect_refusal(struct perf_event_attr attr, int group_fd, KpErrorCode code,
                            const char *text)
 {
