@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 
 #include "base/error.h"
+#include "base/sources.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -35,10 +36,11 @@ static void wait_until(uint64_t deadline_ns, const bool *done)
 {
     for (uint64_t now_ns; !*done && (now_ns = kp_now_ns()) < deadline_ns;) {
         uint64_t wait_ms = (deadline_ns - now_ns + KP_NS_PER_MS - 1) / KP_NS_PER_MS;
-        guint alarm = g_timeout_add(MIN(wait_ms, G_MAXINT32), on_deadline, NULL);
+        GSource *alarm =
+            kp_source_start(g_timeout_source_new(MIN(wait_ms, G_MAXINT32)), on_deadline, NULL);
 
-        g_main_context_iteration(NULL, TRUE);
-        g_source_remove(alarm);
+        g_main_context_iteration(g_main_context_get_thread_default(), TRUE);
+        kp_source_stop(alarm);
     }
 }
 
@@ -81,7 +83,8 @@ static bool start_child(char **command, Child *child, GError **error)
         g_autofree char *shown = kp_printable(cause->message);
         return kp_fail(error, KP_ERROR_FAILED, "%s\nCheck the command after --.", shown);
     }
-    g_child_watch_add(child->pid, on_child_end, child);
+    g_source_unref(
+        kp_source_start(g_child_watch_source_new(child->pid), G_SOURCE_FUNC(on_child_end), child));
     return true;
 }
 
@@ -119,7 +122,7 @@ static bool tick_until_end(const KpTicker *ticker, GError **error)
 
 bool kp_ticker_run(const KpTicker *ticker, GError **error)
 {
-    guint watches[G_N_ELEMENTS(stop_signals)] = {0};
+    GSource *watches[G_N_ELEMENTS(stop_signals)] = {0};
     Child child = {0};
 
     stopping = false;
@@ -129,7 +132,8 @@ bool kp_ticker_run(const KpTicker *ticker, GError **error)
         /* Under nohup, a closed terminal must not end the run. */
         sigaction(stop_signals[i], NULL, &current);
         if (stop_signals[i] != SIGHUP || current.sa_handler != SIG_IGN)
-            watches[i] = g_unix_signal_add(stop_signals[i], on_signal, NULL);
+            watches[i] =
+                kp_source_start(g_unix_signal_source_new(stop_signals[i]), on_signal, NULL);
     }
 
     bool has_command = ticker->command && ticker->command[0];
@@ -139,6 +143,6 @@ bool kp_ticker_run(const KpTicker *ticker, GError **error)
     stopping = true;
     end_child(&child);
     for (size_t i = 0; i < G_N_ELEMENTS(stop_signals); i++)
-        g_clear_handle_id(&watches[i], g_source_remove);
+        g_clear_pointer(&watches[i], kp_source_stop);
     return ok;
 }

@@ -17,7 +17,7 @@ typedef struct {
 } KpTicker;
 
 /*
- * Runs GLib's default main context and ticks each interval, until an end above, SIGINT, SIGTERM,
+ * Runs this thread's main context and ticks each interval, until an end above, SIGINT, SIGTERM,
  * SIGHUP or kp_ticker_stop(). A command that is still running then gets SIGTERM. Fails if a tick
  * does, or if the command cannot start; a command that fails by itself sets the exit status.
  */

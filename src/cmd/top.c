@@ -118,9 +118,9 @@ static bool run(const KpOptions *options, GError **error)
         .duration_ns = options->duration_ns,
         .iterations = options->iterations,
     };
-    /* A screen that ends by itself would leave nothing to read. */
-    bool shown = options->format == KP_FORMAT_TEXT && isatty(STDOUT_FILENO) &&
-                 !options->iterations && !options->duration_ns;
+    /* One frame needs no screen, and so is not cut to its size. */
+    bool shown =
+        options->format == KP_FORMAT_TEXT && isatty(STDOUT_FILENO) && options->iterations != 1;
 
     if (options->output_path && (!shown || g_str_equal(options->output_path, "-")))
         return kp_fail(error, KP_ERROR_USAGE,

@@ -5,6 +5,8 @@
 #include <glib-unix.h>
 #include <sys/ioctl.h>
 
+#include "base/sources.h"
+
 #define ESCAPE_WAIT_MS 50
 #define CONTROL_L 12
 #define DELETE 127
@@ -16,8 +18,8 @@ struct KpTerminal {
     SCREEN *screen;
     KpKeyFunc on_key;
     void *data;
-    guint key_watch;
-    guint size_watch;
+    GSource *key_watch;
+    GSource *size_watch;
     struct sigaction earlier[G_N_ELEMENTS(fatal_signals)];
 };
 
@@ -67,7 +69,6 @@ static gboolean on_input(G_GNUC_UNUSED int fd, GIOCondition condition, void *dat
     wint_t code = 0;
 
     if (condition & (G_IO_HUP | G_IO_ERR)) {
-        terminal->key_watch = 0;
         terminal->on_key(KP_KEY_QUIT, terminal->data);
         return G_SOURCE_REMOVE;
     }
@@ -125,15 +126,32 @@ KpTerminal *kp_terminal_open(KpKeyFunc on_key, void *data)
         use_default_colors();
     if (isatty(STDIN_FILENO))
         terminal->key_watch =
-            g_unix_fd_add(STDIN_FILENO, G_IO_IN | G_IO_HUP | G_IO_ERR, on_input, terminal);
-    terminal->size_watch = g_unix_signal_add(SIGWINCH, on_resize, terminal);
+            kp_source_start(g_unix_fd_source_new(STDIN_FILENO, G_IO_IN | G_IO_HUP | G_IO_ERR),
+                            G_SOURCE_FUNC(on_input), terminal);
+    terminal->size_watch = kp_source_start(g_unix_signal_source_new(SIGWINCH), on_resize, terminal);
     return terminal;
+}
+
+char *kp_terminal_text(void)
+{
+    GString *text = g_string_new(NULL);
+    g_autofree wchar_t *cells = g_new(wchar_t, COLS * CCHARW_MAX + 1);
+
+    for (int row = 0; row < LINES; row++) {
+        g_autofree char *line = mvinnwstr(row, 0, cells, COLS * CCHARW_MAX) == ERR
+                                    ? g_strdup("")
+                                    : g_strdup_printf("%ls", cells);
+
+        if (line && *g_strchomp(line))
+            g_string_append_printf(text, "%s\n", line);
+    }
+    return g_string_free(text, FALSE);
 }
 
 void kp_terminal_close(KpTerminal *terminal)
 {
-    g_clear_handle_id(&terminal->key_watch, g_source_remove);
-    g_source_remove(terminal->size_watch);
+    g_clear_pointer(&terminal->key_watch, kp_source_stop);
+    kp_source_stop(terminal->size_watch);
     endwin();
     for (size_t i = 0; i < G_N_ELEMENTS(fatal_signals); i++)
         sigaction(fatal_signals[i], &terminal->earlier[i], NULL);

@@ -25,7 +25,9 @@ enum {
 typedef void (*KpKeyFunc)(gunichar key, void *data);
 typedef struct KpTerminal KpTerminal;
 
-/* Keys come through GLib's default main context. NULL if standard output cannot be a screen. */
+/* Keys come through this thread's main context. NULL if standard output cannot be a screen. */
 KpTerminal *kp_terminal_open(KpKeyFunc on_key, void *data);
+/* The rows of the screen that are not blank, in the locale's encoding. */
+char *kp_terminal_text(void);
 void kp_terminal_close(KpTerminal *terminal);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpTerminal, kp_terminal_close)

@@ -183,7 +183,8 @@ static void draw_frame(KpTop *top)
     KpPen pen = kp_pen_begin(), footer = pen;
 
     footer.row = --pen.bottom;
-    draw_footer(top, &footer);
+    if (!top->quitting)
+        draw_footer(top, &footer);
     if (top->status)
         draw_status(top->status, &pen);
     draw_header(top, &pen);

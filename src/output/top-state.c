@@ -60,6 +60,13 @@ void kp_top_update(KpTop *top, KpHostDiagnosis *host)
     }
 }
 
+void kp_top_set_status(KpTop *top, const char *text)
+{
+    g_free(top->status);
+    top->status = g_strdup(text);
+    top->status_ns = kp_now_ns();
+}
+
 /* Larger comes first, and what is unknown last. */
 static double sort_value(const KpOverviewRow *row, KpTopSort sort)
 {

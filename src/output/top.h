@@ -50,7 +50,8 @@ typedef struct {
     GHashTable *histories; /* By VM index. */
     KpTopDetail detail;
     GDateTime *time;
-    char *status; /* The recording's progress or end, or an error; may be NULL. */
+    char *status;       /* The recording's progress or end, or an error; may be NULL. */
+    uint64_t status_ns; /* When it was set. */
 
     /* What the user has chosen. */
     KpView view;
@@ -81,6 +82,7 @@ void kp_top_detail_clear(KpTopDetail *detail);
 KpTop *kp_top_new(void);
 /* Takes `host`, which replaces the one before. */
 void kp_top_update(KpTop *top, KpHostDiagnosis *host);
+void kp_top_set_status(KpTop *top, const char *text);
 /* Changes only what the user has chosen. The caller makes sampling and recording follow. */
 void kp_top_press(KpTop *top, gunichar key);
 void kp_top_open_vm(KpTop *top, const KpVmRecord *vm);

@@ -23,14 +23,15 @@ terminal() {
     tmux -u -f /dev/null -S tmux.socket "$@" 3>&-
 }
 
-# start [VARIABLE=VALUE]...: runs top at 80x24, between two looks at the terminal's settings.
+# start [VARIABLE=VALUE]...: runs top with $options at 80x24, between two looks at the terminal's
+# settings.
 start() {
     command -v tmux >/dev/null || skip "tmux is not installed"
     cat >session <<END
 ulimit -c 0
 echo earlier text; stty -g >before
 sh -c 'echo \$\$ >pid; exec "\$@"' - env -u NO_COLOR LC_ALL=C.UTF-8 TERM=screen-256color $* \
-    "$KVMPROF" top --connect "$uri" --interval 100ms
+    "$KVMPROF" top --connect "$uri" --interval 100ms ${options-}
 status=\$?; stty -g >after; echo "status \$status"; sleep 60
 END
     terminal kill-server 2>/dev/null && rm tmux.socket
@@ -134,6 +135,33 @@ listed_are() {
         cmp before after
         [[ $(terminal display -p '#{alternate_on} #{cursor_flag}') == '0 1' ]]
     done
+}
+
+@test "a screen that ends by itself stays as text, and one frame needs no screen" {
+    for end in '-n 3' '--duration 300ms'; do
+        options=$end start
+        shows '^status 0'
+        on_screen 'earlier text'
+        on_screen '^! 数据库 {5}paused'
+        [[ $(terminal capture-pane -p | grep -c 'vm9 .*paused') == 1 ]]
+        run -1 on_screen 'q quit'
+    done
+    options='-n 1' start
+    shows '4 VMs in'
+}
+
+@test "keys and figures go on while a VM's sampling starts" {
+    mkfifo kallsyms
+    options='--guestkallsyms kallsyms' start
+    terminal send-keys Enter
+    shows 'Sampling\.\.\.'
+    # This waits until top is held up in reading the file.
+    exec {writer}>kallsyms
+    terminal send-keys Escape
+    shows ' 4 VMs'
+    domain vm11
+    shows 'vm11 +paused'
+    exec {writer}>&-
 }
 
 @test "a terminal that cannot move its cursor gets frames" {
