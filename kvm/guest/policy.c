@@ -22,7 +22,7 @@ char *kp_purposes_text(KpReadPurpose purposes)
 
 static bool parse_purposes(const char *list, unsigned *allowed)
 {
-    g_auto(GStrv) words = g_strsplit_set(list, ",; \t\r", -1);
+    g_auto(GStrv) words = g_strsplit_set(list, ",; \t\"'", -1);
 
     *allowed = 0;
     for (char **word = words; *word; word++) {
@@ -46,6 +46,10 @@ static bool parse(const char *text, unsigned *allowed)
     size_t n_groups = 0;
     size_t n_keys = 0;
 
+    /* With CR alone as the end of a line, one comment would hide the whole file. */
+    g_strdelimit(lower, "\r", '\n');
+    for (char *comment = lower; (comment = strchr(comment, '#'));)
+        memset(comment, ' ', strcspn(comment, "\n"));
     if (!g_key_file_load_from_data(file, lower, -1, G_KEY_FILE_KEEP_TRANSLATIONS, NULL))
         return false;
 

@@ -29,6 +29,8 @@ Test(policy, reads_a_file_however_it_was_saved)
         "[guest-memory]\nallow = names, stacks\n",
         "\xef\xbb\xbf[guest-memory]\r\n\r\nallow=stacks;names\r\n",
         "\n  [Guest-Memory] \n\tALLOW = Names Stacks ",
+        "# ours\r[guest-memory]\rallow = names, stacks\r",
+        "[guest-memory] # all hosts\nallow = \"names, stacks\" # not tasks\n",
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++) {
