@@ -1,11 +1,8 @@
 #include "kvm/guest/ram-map.h"
 
-#include <errno.h>
-#include <inttypes.h>
-#include <stdio.h>
-
 #include "base/error.h"
 #include "kvm/guest/memory-slots.h"
+#include "kvm/maps.h"
 #include "kvm/vms/arguments.h"
 
 #define MIB (UINT64_C(1) << 20)
@@ -48,14 +45,11 @@ static GArray *parse_mappings(const char *maps)
     g_auto(GStrv) lines = g_strsplit(maps, "\n", -1);
 
     for (char **line = lines; *line; line++) {
-        Mapping mapping = {0};
-        int path = 0;
+        KpMapsLine found;
 
-        /* NOLINTNEXTLINE(cert-err34-c) */
-        sscanf(*line, "%" SCNx64 "-%" SCNx64 " rw-%*c %*x %*x:%*x %*u %n", &mapping.start,
-               &mapping.end, &path);
-        if (path && mapping.start < mapping.end && can_back_ram(*line + path))
-            g_array_append_val(mappings, mapping);
+        if (kp_maps_line_parse(*line, &found) && g_str_has_prefix(found.access, "rw-") &&
+            can_back_ram(found.path))
+            g_array_append_vals(mappings, &(Mapping){found.start, found.end}, 1);
     }
     return mappings;
 }

@@ -7,44 +7,10 @@
 #include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "kvm/maps.h"
 #include "symbols/debug-files.h"
-
-static bool take_number(char **text, unsigned base, const char *ends, uint64_t *number)
-{
-    char *end = NULL;
-
-    *number = g_ascii_strtoull(*text, &end, base);
-    if (end == *text || !*end || !strchr(ends, *end))
-        return false;
-    *text = end + 1;
-    return true;
-}
-
-/* "START-END r-xp OFFSET MAJOR:MINOR INODE   PATH" */
-static bool parse_line(char *text, KpVmmMapping *mapping)
-{
-    uint64_t end = 0;
-    uint64_t major = 0;
-    uint64_t minor = 0;
-
-    if (!take_number(&text, 16, "-", &mapping->start) || !take_number(&text, 16, " ", &end) ||
-        end <= mapping->start || strlen(text) < 5 || text[2] != 'x')
-        return false;
-    text += 5;
-    if (!take_number(&text, 16, " ", &mapping->file_offset) ||
-        !take_number(&text, 16, ":", &major) || !take_number(&text, 16, " ", &minor) ||
-        !take_number(&text, 10, " \n", &mapping->inode))
-        return false;
-    text += strspn(text, " ");
-    text[strcspn(text, "\n")] = '\0';
-    mapping->size_bytes = end - mapping->start;
-    mapping->device = makedev((unsigned)major, (unsigned)minor);
-    mapping->path = g_strdup(*text ? text : "[anon]");
-    return true;
-}
 
 static void clear_mapping(void *data)
 {
@@ -59,10 +25,16 @@ GArray *kp_vmm_maps_read(FILE *maps)
 
     g_array_set_clear_func(mappings, clear_mapping);
     while (mappings->len < KP_MAX_VMM_MAPPINGS && getline(&line, &capacity, maps) > 0) {
-        KpVmmMapping mapping;
+        KpMapsLine found;
 
-        if (parse_line(line, &mapping))
-            g_array_append_val(mappings, mapping);
+        line[strcspn(line, "\n")] = '\0';
+        if (!kp_maps_line_parse(line, &found) || found.access[2] != 'x')
+            continue;
+
+        KpVmmMapping mapping = {found.start,       found.end - found.start,
+                                found.file_offset, found.device,
+                                found.inode,       g_strdup(*found.path ? found.path : "[anon]")};
+        g_array_append_val(mappings, mapping);
     }
     free(line);
     return mappings;

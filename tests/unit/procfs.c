@@ -1,3 +1,4 @@
+#include "kvm/maps.h"
 #include "tests/unit/test.h"
 
 #include "base/units.h"
@@ -23,6 +24,20 @@ Test(procfs, a_key_is_a_whole_word_at_a_line_start)
 
     cr_assert_eq(kp_keyed_number(text, "throttled"), 3);
     cr_assert_eq(kp_keyed_number(text, "usec"), KP_UNKNOWN);
+}
+
+Test(procfs, a_line_of_maps)
+{
+    KpMapsLine line;
+
+    cr_assert(kp_maps_line_parse("1000-3000 r-xp 0000a000 fe:01 77    /a b (deleted)", &line));
+    cr_assert(line.start == 0x1000 && line.end == 0x3000 && line.file_offset == 0xa000);
+    cr_assert(line.device == 0xfe01 && line.inode == 77);
+    cr_assert_str_eq(line.access, "r-xp");
+    cr_assert_str_eq(line.path, "/a b (deleted)");
+    cr_assert(kp_maps_line_parse("1000-3000 rw-p 00000000 00:00 0", &line) && !*line.path);
+    cr_assert_not(kp_maps_line_parse("3000-3000 rw-p 00000000 00:00 0", &line));
+    cr_assert_not(kp_maps_line_parse("1000-3000 rw-p 00000000", &line));
 }
 
 Test(procfs, cpu_lists)
