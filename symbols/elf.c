@@ -1,17 +1,16 @@
 #include "symbols/elf.h"
 
 #include <elfutils/libdwelf.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <lzma.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
-#include <zstd.h>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "symbols/unpack.h"
 
-#define MAX_UNPACKED_BYTES ((size_t)2 << 30)
 #define MAX_SECTIONS 500000
 #define MAX_NOTES_BYTES 65536
 #define MAX_BUILD_ID_BYTES 64
@@ -109,35 +108,16 @@ static KpElf *wrap(int fd, Elf *handle)
     return g_steal_pointer(&elf);
 }
 
-/* libdw unpacks gzip and xz itself, but distributions build it without zstd. Takes over `fd`. */
-static int unpack_zstd(int fd)
+/* libelf allocates for every section at once. A large count is in the first section's size. */
+static bool claims_too_many_sections(int fd)
 {
-    uint32_t magic = 0;
+    Elf64_Ehdr header;
+    Elf64_Shdr first;
 
-    if (pread(fd, &magic, sizeof magic, 0) != sizeof magic ||
-        GUINT32_FROM_LE(magic) != ZSTD_MAGICNUMBER)
-        return fd;
-
-    g_autoptr(GMappedFile) packed = g_mapped_file_new_from_fd(fd, false, NULL);
-    if (!packed)
-        return fd;
-    close(fd);
-
-    int unpacked = memfd_create("unpacked", MFD_CLOEXEC);
-    g_autofree char *chunk = g_malloc(ZSTD_DStreamOutSize());
-    ZSTD_DStream *stream = ZSTD_createDStream();
-    ZSTD_inBuffer in = {g_mapped_file_get_contents(packed), g_mapped_file_get_length(packed), 0};
-    for (size_t total = 0; total < MAX_UNPACKED_BYTES;) {
-        ZSTD_outBuffer out = {chunk, ZSTD_DStreamOutSize(), 0};
-
-        if (ZSTD_isError(ZSTD_decompressStream(stream, &out, &in)) ||
-            (out.pos == 0 && in.pos == in.size) ||
-            write(unpacked, chunk, out.pos) != (ssize_t)out.pos)
-            break;
-        total += out.pos;
-    }
-    ZSTD_freeDStream(stream);
-    return unpacked;
+    return pread(fd, &header, sizeof header, 0) == sizeof header &&
+           header.e_ident[EI_CLASS] == ELFCLASS64 && !header.e_shnum && header.e_shoff &&
+           pread(fd, &first, sizeof first, (off_t)header.e_shoff) == sizeof first &&
+           first.sh_size > MAX_SECTIONS;
 }
 
 KpElf *kp_elf_open(const char *path, GError **error)
@@ -149,9 +129,18 @@ KpElf *kp_elf_open(const char *path, GError **error)
         return NULL;
     }
     elf_version(EV_CURRENT);
-    fd = unpack_zstd(fd);
+    fd = kp_unpack_elf(fd);
+    if (fd < 0) {
+        const char *cause = g_strerror(errno);
+        g_autofree char *shown = kp_printable(path);
 
-    KpElf *elf = wrap(fd, dwelf_elf_begin(fd));
+        kp_fail(error, KP_ERROR_LIMIT,
+                "cannot unpack %s into at most %zu GiB of memory: %s\nUnpack it to a file first.",
+                shown, KP_MAX_UNPACKED_BYTES >> 30, cause);
+        return NULL;
+    }
+
+    KpElf *elf = wrap(fd, claims_too_many_sections(fd) ? NULL : dwelf_elf_begin(fd));
     if (!elf) {
         g_autofree char *shown = kp_printable(path);
 

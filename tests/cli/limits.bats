@@ -1,0 +1,42 @@
+# What passes a limit of docs/limits.md is refused within a cap on memory and CPU time.
+load common
+
+kvmprof() {
+    (ulimit -v $((1 << 20)) -t 10 && exec "$KVMPROF" "$@")
+}
+
+setup() {
+    cd "$BATS_TEST_TMPDIR" || return
+    kvmprof --version || skip "a sanitizer needs more address space"
+    recording=$BATS_TEST_DIRNAME/recordings/version-1.data
+}
+
+@test "endless symbols and modules are refused" {
+    fails 1 "over 4000000 lines" report -i "$recording" --guestkallsyms <(yes 'c0000000 t f')
+    fails 1 "over 4000000 lines" report -i "$recording" --guestmodules <(yes 'm 1 0 - Live 0xc0000000')
+}
+
+@test "endless text is refused, as one line or as many" {
+    fails 1 "64 KiB in one line" report -i "$recording" --guestkallsyms <(yes | tr -d '\n')
+    fails 1 "256 MiB" report -i "$recording" --guestkallsyms <(yes "$(printf '#%.0s' {1..1000})")
+    fails 1 "not plain text" report -i "$recording" --guestkallsyms /dev/zero
+}
+
+@test "a vmlinux that unpacks to 4 GiB of nothing, or claims billions of sections, is refused" {
+    head -c 16M /dev/zero | zstd >part.zst
+    cat part.zst{,,,}{,,,}{,,,}{,,,} >bomb.zst
+    fails 1 "bomb.zst is not an ELF" report -i "$recording" --guestvmlinux bomb.zst
+
+    # With no count in its header, an ELF file has it in the size of its first section.
+    put() { printf %b "$2" | dd of=sections bs=1 seek="$1" conv=notrunc status=none; }
+    head -c 40 "$KVMPROF" >sections
+    put 40 '\x40'
+    put 52 '\x40\0\0\0\0\0\x40'
+    put 96 '\0\0\0\x7f'
+    truncate -s 130G sections
+    fails 1 "sections is not an ELF" report -i "$recording" --guestvmlinux sections
+}
+
+@test "an endless input that is no recording is refused" {
+    fails 1 "neither a recording nor" report -i /dev/zero
+}
