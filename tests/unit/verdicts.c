@@ -409,6 +409,34 @@ Test(verdicts, what_causes_no_waiting_is_evidence_and_not_blame)
                         "virsh vcpupin batch 0 4 --live");
 }
 
+Test(verdicts, a_sleep_for_split_locks_is_not_io)
+{
+    for (int looks_blocked = 0; looks_blocked < 2; looks_blocked++) {
+        g_autoptr(Scene) scene = scene_new(2, NULL);
+
+        scene_guest(scene, "db", "0-1", 20)->time.blocked_us = looks_blocked * 70 * PERCENT_US;
+        scene->vms[0].settings.split_locks = true;
+        cr_assert_neq(scene_judge(scene, 0)->verdict, KP_VERDICT_IO);
+        scene_expect_evidence(scene, "db has taken split locks");
+        scene_expect_evidence(scene, "may put its vCPU to sleep for each");
+    }
+}
+
+Test(verdicts, busy_vcpus_and_io_threads_do_not_push_a_budget_past_the_whole)
+{
+    g_autoptr(Scene) scene = scene_new(8, NULL);
+
+    scene_guest(scene, "db", "0", 100);
+    scene_thread(scene, scene->vms, KP_ROLE__VCPU, "1", 50);
+    scene_thread(scene, scene->vms, KP_ROLE__EMULATOR, "2", 100);
+    scene_thread(scene, scene->vms, KP_ROLE__IO, "3", 100);
+    scene_thread(scene, scene->vms, KP_ROLE__VHOST, "4", 100);
+
+    const KpBudget *budget = &scene_judge(scene, 0)->budget;
+    cr_assert_float_eq(kp_budget_share(budget, KP_PART_GUEST), 0.75, 1e-9);
+    cr_assert_float_eq(kp_budget_share(budget, KP_PART_IDLE), 0.25, 1e-9);
+}
+
 Test(verdicts, a_range_sees_the_state_of_its_time)
 {
     g_autoptr(Scene) scene = scene_new(2, "2,4");

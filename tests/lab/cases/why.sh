@@ -56,6 +56,8 @@ teardown() {
 }
 
 test_names_a_vm_on_the_same_cpu() {
+    # As on most hosts. Waiting time must not need it.
+    (($(</proc/sys/kernel/sched_schedstats) == 0))
     virsh -q 'vcpupin vm2 0 1; vcpupin vm3 0 1'
     guest load vm2 user
     guest load vm3 user
