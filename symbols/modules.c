@@ -304,31 +304,16 @@ static void read_programs(Reader *reader)
     }
 }
 
-static Reader start_reading(KpLoadedCode *code, const KpLinux *kernel)
+void kp_loaded_code_read(KpLoadedCode *code, const KpLinux *kernel)
 {
     Reader reader = {kernel, code, .left_bytes = MAX_READ_BYTES};
+    const ModuleLayout *layout = &reader.layout;
 
     code->modules = g_array_new(false, false, sizeof(KpModule));
     code->witnesses = g_array_new(false, false, sizeof(KpWitness));
     code->spans = g_array_new(false, false, sizeof(KpCodeSpan));
     code->symbols = kp_symtab_new();
     read_module_list(&reader);
-    return reader;
-}
-
-GArray *kp_linux_modules(const KpLinux *kernel)
-{
-    g_auto(KpLoadedCode) code = {0};
-
-    start_reading(&code, kernel);
-    return g_array_ref(code.modules);
-}
-
-void kp_loaded_code_read(KpLoadedCode *code, const KpLinux *kernel)
-{
-    Reader reader = start_reading(code, kernel);
-    const ModuleLayout *layout = &reader.layout;
-
     for (guint i = 0; i < code->modules->len; i++) {
         const KpModule *module = &g_array_index(code->modules, KpModule, i);
 

@@ -13,9 +13,6 @@ typedef struct {
     uint64_t text_bytes;
 } KpModule;
 
-/* KpModule, newest first. Empty without BTF, or if the guest's list is broken. */
-GArray *kp_linux_modules(const KpLinux *kernel);
-
 typedef struct {
     KpGuestPhys address;
     uint64_t value;
@@ -32,7 +29,7 @@ typedef struct {
 
 typedef struct {
     GArray *spans;     /* KpCodeSpan */
-    GArray *modules;   /* KpModule */
+    GArray *modules;   /* KpModule, newest first. Empty without BTF, or if the list is broken. */
     KpSymtab *symbols; /* In the order of /proc/kallsyms. BPF programs are in the module "bpf". */
     GArray *witnesses; /* KpWitness: words of which one changes when more code is loaded. */
     bool watched;      /* False if a module can be loaded with no witness changing. */

@@ -4,14 +4,12 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "kvm/exits/exits.h"
 #include "src/cmd/ticker.h"
 #include "src/files/input.h"
-#include "src/names/namer.h"
 #include "src/output/exits-report.h"
+#include "src/profile/exit-source.h"
 
 #define TEXT_ROWS 12
-#define NAMES_PATIENCE_NS (10 * KP_NS_PER_S)
 #define DEFAULT_INTERVAL_NS (2 * KP_NS_PER_S)
 
 static char *view_name;
@@ -23,15 +21,11 @@ typedef struct {
     uint64_t n_shown;
     GHashTable *warned;
 
-    /* Live only. The last two are NULL where no function is named. */
-    KpVms *vms;
-    KpExits *exits;
-    KpSink *sink;
+    /* Live only. */
+    KpExitSource *source;
     bool has_measured;
     uint64_t n_ticks;          /* Since the last result. */
     uint64_t ticks_per_result; /* 0 for one result at the end. */
-    KpGuestKernels *guests;
-    KpNamer *namer;
 } Run;
 
 static bool parse_view(KpExitsView *view, GError **error)
@@ -75,14 +69,21 @@ static void warn_once(Run *run, const KpVmRecord *vm, const char *text)
         kp_warn_about(vm ? vm->name : NULL, text);
 }
 
+static void show_notes(Run *run)
+{
+    const GPtrArray *notes = run->report.profile->notes;
+
+    for (size_t i = 0; i < notes->len; i++)
+        if (!((const KpNoteRecord *)notes->pdata[i])->has_vm)
+            warn_once(run, NULL, ((const KpNoteRecord *)notes->pdata[i])->text);
+}
+
 static void warn(Run *run)
 {
     const KpExitProfile *profile = run->report.profile;
     g_autoptr(GPtrArray) vms = kp_exits_report_vms(&run->report);
 
-    for (size_t i = 0; i < profile->notes->len; i++)
-        if (!((const KpNoteRecord *)profile->notes->pdata[i])->has_vm)
-            warn_once(run, NULL, ((const KpNoteRecord *)profile->notes->pdata[i])->text);
+    show_notes(run);
     for (size_t i = 0; names_functions(run) && i < vms->len; i++) {
         const KpVmRecord *vm = vms->pdata[i];
 
@@ -114,7 +115,7 @@ static void show(Run *run)
 
 static void warn_of_emulated(Run *run)
 {
-    const GPtrArray *vms = kp_vms_list(run->vms);
+    const GPtrArray *vms = kp_vms_list(run->source->vms);
 
     for (size_t i = 0; i < vms->len; i++)
         if (!((const KpVm *)vms->pdata[i])->uses_kvm)
@@ -126,12 +127,7 @@ static bool tick(void *data, bool last, GError **error)
 {
     Run *run = data;
 
-    kp_vms_refresh(run->vms);
-    kp_exits_read(run->exits, run->sink);
-    if (run->guests)
-        kp_guest_kernels_refresh(run->guests);
-    if (run->namer)
-        kp_namer_flush(run->namer, last);
+    kp_exit_source_tick(run->source, last);
     g_autoptr(GPtrArray) measured = kp_exits_report_vms(&run->report);
     run->has_measured |= measured->len > 0;
     if (last && !run->has_measured)
@@ -157,8 +153,8 @@ static bool pass_on(const GError *problem, const char *prefix, GError **error)
 /* Reasons can do without BPF, and nothing else can. */
 static bool check_sources(Run *run, GError **error)
 {
-    const GError *timing = kp_exits_timing_problem(run->exits);
-    const GError *counting = kp_exits_counter_problem(run->exits);
+    const GError *timing = kp_exits_timing_problem(run->source->exits);
+    const GError *counting = kp_exits_counter_problem(run->source->exits);
 
     if (run->report.view == KP_EXITS_BY_COUNTER && !run->report.profile->slow_ns)
         return pass_on(counting, "", error);
@@ -198,86 +194,26 @@ static KpTicker ticker_for(Run *run)
 static bool run_live(Run *run, GError **error)
 {
     const KpOptions *options = run->options;
-    g_autoptr(KpVms) vms = run->vms = kp_vms_open(&options->target, error);
-    g_autoptr(KpGuestKernels) guests = NULL;
-    g_autoptr(KpNamer) namer = NULL;
-    KpRunRecord start = KP_RUN_RECORD__INIT;
-
-    if (!vms || !kp_vms_require_kvm(vms, error))
+    KpExitProfile *profile = run->report.profile;
+    g_autoptr(KpVms) vms = kp_vms_open(&options->target, error);
+    if (!vms)
         return false;
-    run->sink = &run->report.profile->sink;
-    if (names_functions(run)) {
-        if (!options->live.no_guest_memory)
-            guests = run->guests = kp_guest_kernels_new(vms, KP_READ_NAMES);
-        namer = run->namer =
-            kp_namer_new(vms, guests, &options->live.symbol_files, run->sink, error);
-        if (!namer)
-            return false;
-        run->sink = kp_namer_sink(namer);
-    }
-    if (guests)
-        kp_guest_kernels_wait(guests, NAMES_PATIENCE_NS);
-    start.start_ns = kp_now_ns();
-    start.start_unix_ns = g_get_real_time() * (int64_t)KP_NS_PER_US;
-    KP_SINK_SEND(run->sink, RUN, run, &start);
-    kp_vms_set_sink(vms, run->sink);
 
-    g_autoptr(KpExits) exits = run->exits =
-        kp_exits_new(vms, flags_for(run), run->report.profile->slow_ns);
+    g_autoptr(KpExitSource) source = run->source =
+        kp_exit_source_start(vms, flags_for(run), profile->slow_ns,
+                             names_functions(run) ? &options->live : NULL, &profile->sink, error);
     KpTicker ticker = ticker_for(run);
-    return check_sources(run, error) && kp_ticker_run(&ticker, error);
-}
-
-static bool check_domains(const Run *run, GError **error)
-{
-    for (char **word = run->report.domains; word && *word; word++) {
-        KpExitsReport one = {run->report.profile, .domains = (char *[]){*word, NULL}};
-        g_autoptr(GPtrArray) vms = kp_exits_report_vms(&one);
-        g_autofree char *shown = kp_printable(*word);
-
-        if (!kp_roster_check_word(run->report.profile->roster, *word, KP_WORD_NAME, error))
-            return false;
-        if (vms->len == 0)
-            return kp_fail(error, KP_ERROR_NOT_FOUND,
-                           "the recording has no exits of '%s'\nLeave out --domain to see its VMs.",
-                           shown);
-    }
-    return true;
-}
-
-static bool check_recording(const Run *run, GError **error)
-{
-    const KpExitProfile *profile = run->report.profile;
-    const KpExitsRecord *span = &profile->span;
-    g_autoptr(GPtrArray) vms = kp_exits_report_vms(&(KpExitsReport){run->report.profile});
-    g_autofree char *threshold = kp_ns_text(span->slow_ns);
-
-    if (!pass_on(profile->range_error, "", error))
-        return false;
-    if (vms->len == 0)
-        return kp_fail(error, KP_ERROR_NOT_FOUND, "the recording has no exits%s",
-                       profile->time_range ? " in that time\nWiden --time, or leave it out."
-                                           : "\nMake one with kvmprof record, as root.");
-    if ((run->report.view == KP_EXITS_BY_TARGET && !span->timed) ||
-        (run->report.view == KP_EXITS_BY_FUNCTION && !span->has_callers) ||
-        (run->report.view == KP_EXITS_BY_COUNTER && !span->has_counters) ||
-        (profile->slow_ns && !span->slow_ns))
-        return kp_fail(error, KP_ERROR_NOT_FOUND,
-                       "the recording does not have that detail of exits\n"
-                       "Leave out --by and --slower-than, or measure a running VM.");
-    if (profile->slow_ns && profile->slow_ns < span->slow_ns)
-        return kp_fail(error, KP_ERROR_NOT_FOUND,
-                       "the recording logs only exits of %s or more\nRaise --slower-than to that.",
-                       threshold);
-    return check_domains(run, error);
+    return source && check_sources(run, error) && kp_ticker_run(&ticker, error);
 }
 
 static bool run_on_file(Run *run, GError **error)
 {
     run->report.domains = run->options->target.domains;
     if (!kp_input_read(run->options->input_path, &run->report.profile->sink, error) ||
-        !check_recording(run, error))
+        !kp_exits_report_check(&run->report, error)) {
+        show_notes(run);
         return false;
+    }
     show(run);
     return true;
 }

@@ -29,7 +29,7 @@ static int by_number(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-bool kp_cpus_hold(const GArray *cpus, uint32_t cpu)
+static bool cpus_hold(const GArray *cpus, uint32_t cpu)
 {
     return g_array_binary_search((GArray *)cpus, &cpu, by_number, NULL);
 }
@@ -49,7 +49,7 @@ double kp_cpus_busy(const KpHostDiagnosis *host, const GArray *cpus)
     unsigned count = 0;
 
     KP_EACH (KpCpuDiagnosis, cpu, host->cpus)
-        if (cpus ? kp_cpus_hold(cpus, cpu->cpu) : !cpu->isolated) {
+        if (cpus ? cpus_hold(cpus, cpu->cpu) : !cpu->isolated) {
             sum += cpu->busy;
             count++;
         }
@@ -66,7 +66,7 @@ bool kp_thread_is_pinned(const KpThreadDiagnosis *thread, const KpHostDiagnosis 
     g_autoptr(GArray) cpus = kp_thread_cpus(thread);
 
     KP_EACH (KpCpuDiagnosis, cpu, host->cpus)
-        if (cpus->len && !cpu->isolated && !kp_cpus_hold(cpus, cpu->cpu))
+        if (cpus->len && !cpu->isolated && !cpus_hold(cpus, cpu->cpu))
             return true;
     return false;
 }
@@ -76,7 +76,7 @@ static bool may_run_on(const KpThreadDiagnosis *thread, const GArray *cpus)
     g_autoptr(GArray) allowed = kp_thread_cpus(thread);
 
     KP_EACH (uint32_t, cpu, cpus)
-        if (kp_cpus_hold(allowed, *cpu))
+        if (cpus_hold(allowed, *cpu))
             return true;
     return false;
 }

@@ -7,7 +7,6 @@
 
 /* Empty if unknown. */
 GArray *kp_thread_cpus(const KpThreadDiagnosis *thread);
-bool kp_cpus_hold(const GArray *cpus, uint32_t cpu);
 /* NULL if that CPU is not online. */
 const KpCpuDiagnosis *kp_host_cpu(const KpHostDiagnosis *host, uint32_t cpu);
 /* The mean over these CPUs, or with NULL over all but the isolated. NAN if none is known. */

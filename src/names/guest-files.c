@@ -193,7 +193,8 @@ bool kp_guest_files_check(const KpGuestFiles *files, const KpRoster *roster, GEr
     return true;
 }
 
-char *kp_guest_files_root(const KpGuestFiles *files, const KpVmRecord *vm)
+/* The VM's directory under --guestmount, or NULL. */
+static char *mount_root_of(const KpGuestFiles *files, const KpVmRecord *vm)
 {
     char pid[16];
 
@@ -232,7 +233,7 @@ static const Mounted *mounted_files(KpGuestFiles *files, const KpVmRecord *vm)
     if (mounted)
         return mounted;
 
-    g_autofree char *root = kp_guest_files_root(files, vm);
+    g_autofree char *root = mount_root_of(files, vm);
     mounted = g_new0(Mounted, 1);
     g_hash_table_insert(files->mounted, GUINT_TO_POINTER(vm->vm), mounted);
     if (root) {

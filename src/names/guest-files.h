@@ -39,8 +39,6 @@ bool kp_guest_files_check(const KpGuestFiles *files, const KpRoster *roster, GEr
 bool kp_guest_files_has(const KpGuestFiles *files, const KpRoster *roster, uint32_t vm);
 KpFileFit kp_guest_files_fit(KpGuestFiles *files, const KpRoster *roster, uint32_t vm,
                              const KpBootFacts *facts);
-/* The VM's directory under --guestmount, or NULL. */
-char *kp_guest_files_root(const KpGuestFiles *files, const KpVmRecord *vm);
 /* After a reboot, a mount has other files. Those in earlier fits stay valid until this call. */
 void kp_guest_files_forget_mount(KpGuestFiles *files, uint32_t vm);
 void kp_guest_files_free(KpGuestFiles *files);

@@ -13,6 +13,8 @@ typedef struct {
 
 /* The KpVmRecord of those it shows, the costliest first. */
 GPtrArray *kp_exits_report_vms(const KpExitsReport *report);
+/* Fails if a recording lacks the VMs, the time or the detail that are asked for. */
+bool kp_exits_report_check(const KpExitsReport *report, GError **error);
 void kp_exits_report_write_text(const KpExitsReport *report, FILE *out);
 json_object *kp_exits_report_json(const KpExitsReport *report);
 /* CSV has room for one table, which is the slow exits if they are logged. */

@@ -1,17 +1,8 @@
 /* src/output/why.h: diagnoses as text, JSON and CSV. Each KpDiagnosis must be explained first. */
 #pragma once
 
-#include "src/diagnose/diagnosis.h"
 #include "src/output/table.h"
-
-/* One VM, with what only a profile and counters can add. */
-typedef struct {
-    KpDiagnosis *vm;
-    GArray *functions; /* KpRow; NULL if it was not sampled. */
-    /* In the guest. NAN where they were not counted. */
-    double instructions_per_cycle;
-    double misses_per_1000_instructions;
-} KpWhy;
+#include "src/profile/inquiry.h"
 
 /* `limit` is that of rows in each table; 0 for all. */
 void kp_why_write_text(const KpWhy *why, const KpHostDiagnosis *host, size_t limit, FILE *out);

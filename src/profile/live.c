@@ -1,13 +1,11 @@
 #include "src/profile/live.h"
 
-#include <sys/utsname.h>
-
 #include "base/error.h"
 #include "base/units.h"
-#include "kvm/exits/exits.h"
 #include "src/guest/guest-stacks.h"
 #include "src/names/namer.h"
 #include "src/names/vmm-unwinder.h"
+#include "src/profile/meters.h"
 
 #define SLOW_EXIT_NS (10 * KP_NS_PER_MS)
 
@@ -19,22 +17,14 @@ struct KpLive {
     KpGuestStacks *stacks;
     KpSampler *sampler;
     KpVmmUnwinder *unwinder;
-    KpObserver *observer;
-    KpExits *exits;
+    KpMeters meters;
     uint32_t n_explained_vms;
 };
 
 static void send_run(const KpLive *live, const KpLiveOptions *options)
 {
-    KpRunRecord run = KP_RUN_RECORD__INIT;
-    struct utsname host;
+    KpRunRecord run = kp_run_starting_now();
 
-    uname(&host);
-    run.start_ns = kp_now_ns();
-    run.start_unix_ns = g_get_real_time() * (int64_t)KP_NS_PER_US;
-    run.host_name = host.nodename;
-    run.host_release = host.release;
-    run.machine = host.machine;
     run.events = kp_sampler_event_names(live->sampler);
     run.n_events = g_strv_length(run.events);
     run.guest_only = options->sampling.guest_only;
@@ -70,17 +60,6 @@ static KpReadPurpose read_purposes(const KpLiveOptions *options)
            (options->guest_tasks ? KP_READ_TASKS : 0);
 }
 
-static void start_observing(KpLive *live, bool with_diagnosis)
-{
-    if (with_diagnosis)
-        live->exits = kp_exits_new(live->vms, KP_EXITS_REASONS | KP_EXITS_CALLERS, SLOW_EXIT_NS);
-    live->observer =
-        kp_observer_new(live->vms, with_diagnosis ? KP_OBSERVE_BLAME | KP_OBSERVE_EVIDENCE : 0);
-    /* Loading takes a while, and exit times correct a budget only over the same interval. */
-    if (live->exits)
-        kp_exits_read(live->exits, NULL);
-}
-
 KpLive *kp_live_start(KpVms *vms, const KpLiveOptions *options, KpSink *sink, GError **error)
 {
     g_autoptr(KpLive) live = g_new0(KpLive, 1);
@@ -105,8 +84,10 @@ KpLive *kp_live_start(KpVms *vms, const KpLiveOptions *options, KpSink *sink, GE
         return NULL;
     live->stacks = kp_guest_stacks_new(vms, live->guests, live->sampler, &options->sampling,
                                        options->guest_tasks, kp_namer_sink(live->namer));
-    if (!options->samples_only)
-        start_observing(live, options->with_diagnosis);
+    if (!options->samples_only && options->with_diagnosis)
+        live->meters = kp_meters_start(vms, KP_EXITS_REASONS | KP_EXITS_CALLERS, SLOW_EXIT_NS);
+    else if (!options->samples_only)
+        live->meters.observer = kp_observer_new(vms, 0);
 
     KpSink *head = kp_guest_stacks_sink(live->stacks);
     send_run(live, options);
@@ -148,10 +129,7 @@ void kp_live_tick(KpLive *live, bool last)
     else
         kp_sampler_drain(live->sampler);
     kp_vms_refresh(live->vms);
-    if (live->observer)
-        kp_observer_read(live->observer, live->sink);
-    if (live->exits)
-        kp_exits_read(live->exits, kp_namer_sink(live->namer));
+    kp_meters_read(&live->meters, live->sink, kp_namer_sink(live->namer));
     explain_new_vms(live);
     send_names(live, now_ns, last);
     if (!last)
@@ -164,8 +142,7 @@ void kp_live_free(KpLive *live)
     g_clear_pointer(&live->sampler, kp_sampler_free);
     g_clear_pointer(&live->unwinder, kp_vmm_unwinder_free);
     g_clear_pointer(&live->stacks, kp_guest_stacks_free);
-    g_clear_pointer(&live->observer, kp_observer_free);
-    g_clear_pointer(&live->exits, kp_exits_free);
+    kp_meters_clear(&live->meters);
     g_clear_pointer(&live->namer, kp_namer_free);
     g_clear_pointer(&live->guests, kp_guest_kernels_free);
     g_free(live);

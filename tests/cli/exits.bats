@@ -12,5 +12,6 @@ load common
     fails 1 "no file" exits -i "$BATS_TEST_TMPDIR/missing"
     need_shared
     # shellcheck disable=SC2154 # need_shared sets it.
-    fails 1 "has no exits" exits -i "$shared/data/perf/group_desc-4.14.perf.data"
+    run -1 kvmprof exits -i "$shared/data/perf/group_desc-4.14.perf.data"
+    [[ $output == *"has no exits"* ]]
 }

@@ -16,9 +16,22 @@ load common
 @test "why says that a perf.data file has no time budget" {
     need_shared
     # shellcheck disable=SC2154 # need_shared sets it.
-    fails 1 "no time budget" why -i "$shared/data/perf/lost_samples-4.4.perf.data"
+    run -1 kvmprof why -i "$shared/data/perf/lost_samples-4.4.perf.data"
+    [[ $output == *"no time budget"* ]]
 }
 
 @test "why says when a VM is not here" {
     fails 1 "no-such-vm" why no-such-vm
+}
+
+# shellcheck disable=SC2154 # run sets stderr.
+@test "why and exits say that a recording is cut off, whether or not enough is left" {
+    local whole=$BATS_TEST_DIRNAME/recordings/version-1.data
+    for command in why "why --watch" exits; do
+        read -ra words <<<"$command"
+        run -1 --separate-stderr kvmprof "${words[@]}" -i <(head -c 3000 "$whole")
+        [[ $stderr == *"cut off"* ]]
+        run -0 --separate-stderr kvmprof "${words[@]}" -i <(head -c -1 "$whole")
+        [[ $stderr == *"cut off"* ]]
+    done
 }

@@ -1,0 +1,108 @@
+#include "src/cmd/why-watch.h"
+
+#include "base/units.h"
+#include "src/cmd/ticker.h"
+#include "src/output/why.h"
+
+#define WINDOW_NS (2 * KP_NS_PER_S)
+
+typedef struct {
+    KpSink sink; /* It cuts a recording into windows. */
+    KpInquiry *inquiry;
+    const KpOptions *options;
+    uint64_t window_ns;
+    uint64_t window_start_ns;
+    GHashTable *verdicts; /* The last one shown, by VM index. */
+    bool has_judged;
+} Run;
+
+/* Between busy and idle is news only of a VM that was named. */
+static char *verdict_key(const Run *run, const KpDiagnosis *vm)
+{
+    if (!run->inquiry->is_named && kp_verdict_is_healthy(vm->verdict))
+        return NULL;
+    return g_strdup_printf("%d %s", vm->verdict, vm->culprit ? vm->culprit->name : "");
+}
+
+static void show_change(const Run *run, const KpWhy *why, const KpHostDiagnosis *host)
+{
+    kp_diagnosis_explain(why->vm, host);
+    if (run->options->format == KP_FORMAT_JSON)
+        kp_json_write(kp_why_json(why, host, run->options->limit), stdout);
+    else if (run->options->format == KP_FORMAT_CSV)
+        kp_why_write_csv(why, host, false, stdout);
+    else
+        kp_why_write_change(why, host, stdout);
+}
+
+static bool show_changes(Run *run, GError **error)
+{
+    g_autoptr(KpHostDiagnosis) host = kp_diagnoser_judge(run->inquiry->diagnoser, error);
+    if (!host)
+        return false;
+
+    g_autoptr(GArray) whys = kp_inquiry_whys(run->inquiry, host);
+    g_autoptr(GHashTable) before = run->verdicts;
+    run->verdicts = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    if (!run->has_judged && whys->len && run->options->format == KP_FORMAT_CSV)
+        kp_why_write_csv_heading(stdout);
+    if (!run->has_judged && whys->len && host->no_blame)
+        kp_why_write_no_blame(host, stderr);
+    run->has_judged |= whys->len > 0;
+    KP_EACH (KpWhy, why, whys) {
+        void *index = GUINT_TO_POINTER(why->vm->record->vm);
+        char *key = verdict_key(run, why->vm);
+
+        if (g_strcmp0(key, before ? g_hash_table_lookup(before, index) : NULL) != 0)
+            show_change(run, why, host);
+        g_hash_table_insert(run->verdicts, index, key);
+    }
+    kp_diagnoser_reset(run->inquiry->diagnoser);
+    return true;
+}
+
+static void cut_into_windows(KpSink *sink, const KpRecord *record)
+{
+    Run *run = (Run *)sink;
+
+    /* A wrong range is reported after the last record. */
+    if (record->kind_case == KP_RECORD__KIND_INTERVAL &&
+        record->interval->start_ns / 2 + record->interval->end_ns / 2 - run->window_start_ns >=
+            run->window_ns) {
+        show_changes(run, NULL);
+        run->window_start_ns = record->interval->start_ns;
+    }
+    kp_sink_record(kp_diagnoser_sink(run->inquiry->diagnoser), record);
+}
+
+static bool read_file(Run *run, GError **error)
+{
+    return kp_inquiry_read(run->inquiry, run->options->input_path, &run->sink, error) &&
+           show_changes(run, error) &&
+           (run->has_judged || kp_inquiry_check(run->inquiry, NULL, error));
+}
+
+static bool tick(void *data, bool last, GError **error)
+{
+    Run *run = data;
+    bool is_cut_short = last && kp_now_ns() - run->window_start_ns < run->window_ns / 2;
+
+    kp_inquiry_measure(run->inquiry);
+    run->window_start_ns = kp_now_ns();
+    return is_cut_short || show_changes(run, error);
+}
+
+bool kp_why_watch(KpInquiry *inquiry, const KpOptions *options, GError **error)
+{
+    Run run = {{cut_into_windows},
+               inquiry,
+               options,
+               options->interval_ns ?: WINDOW_NS,
+               inquiry->vms ? kp_now_ns() : 0};
+    KpTicker ticker = {run.window_ns, options->duration_ns, options->iterations, .tick = tick,
+                       .data = &run};
+    bool ok = inquiry->vms ? kp_ticker_run(&ticker, error) : read_file(&run, error);
+
+    g_clear_pointer(&run.verdicts, g_hash_table_unref);
+    return ok;
+}
