@@ -17,6 +17,17 @@ KpKeptFile kp_kept_file(const char *path_format, ...)
     return file;
 }
 
+void kp_files_reserve(size_t count)
+{
+    int root = open("/", O_PATH | O_CLOEXEC);
+    int high = fcntl(root, F_DUPFD_CLOEXEC, (int)MIN(count, (size_t)sysconf(_SC_OPEN_MAX) - 1));
+
+    if (high >= 0)
+        close(high);
+    if (root >= 0)
+        close(root);
+}
+
 static int borrow(KpKeptFile *file)
 {
     if (file->is_open)
@@ -35,8 +46,10 @@ static void give_back(const KpKeptFile *file)
 
 bool kp_kept_file_read(KpKeptFile *file, char *buffer, size_t size_bytes)
 {
-    bool ok = kp_read_fd(borrow(file), buffer, size_bytes);
+    int fd = borrow(file);
 
+    *buffer = '\0';
+    bool ok = fd >= 0 && kp_read_fd(fd, buffer, size_bytes);
     give_back(file);
     return ok;
 }
@@ -47,7 +60,8 @@ char *kp_kept_file_read_all(KpKeptFile *file, GString *buffer)
     char chunk[CHUNK_BYTES];
 
     g_string_truncate(buffer, 0);
-    for (ssize_t length; (length = pread(fd, chunk, sizeof(chunk), (off_t)buffer->len)) > 0;)
+    for (ssize_t length;
+         fd >= 0 && (length = pread(fd, chunk, sizeof(chunk), (off_t)buffer->len)) > 0;)
         g_string_append_len(buffer, chunk, length);
     give_back(file);
     return buffer->str;

@@ -11,6 +11,9 @@ typedef struct {
     bool is_open;
 } KpKeptFile;
 
+/* Grows the table of descriptors. Once there are threads, each doubling waits for an RCU period. */
+void kp_files_reserve(size_t count);
+
 /* Opens nothing yet. */
 KpKeptFile kp_kept_file(const char *path_format, ...) G_GNUC_PRINTF(1, 2);
 /* As kp_read_fd(). The file stays open, unless the process has used half of its descriptors. */

@@ -14,6 +14,7 @@
 #include "kvm/events/ring.h"
 #include "kvm/events/sampling-plan.h"
 
+#define MANY_THREADS 256
 #define MAX_RING_BYTES (2 * 1024 * 1024)
 /* Bounds how often a full host's rings are looked at. */
 #define REST_MS 5
@@ -328,8 +329,11 @@ static size_t choose_ring_size(const KpSampler *sampler)
 
         n_threads += vm->record.selected ? vm->threads->len : 0;
     }
-    /* The kernel wakes the reader at half of it, which is then about once a second. */
-    size_t wanted_bytes = MAX(2 * sampler->plan->bytes_per_s, 4 * sampler->plan->max_sample_bytes);
+    /* The kernel wakes the reader at half of it. Making rings is much of attaching to a full host.
+     */
+    size_t seconds = n_threads > MANY_THREADS ? 1 : 2;
+    size_t wanted_bytes =
+        MAX(seconds * sampler->plan->bytes_per_s, 4 * sampler->plan->max_sample_bytes);
     return kp_ring_size(MIN(wanted_bytes, MAX_RING_BYTES), n_threads);
 }
 

@@ -15,6 +15,8 @@
 #define DEBUGFS "/sys/kernel/debug/kvm"
 #define FILE_KIND "kvm-vcpu-stats"
 #define MAX_FILE_BYTES 32768
+/* Or each VM that debugfs lacks would have all of them listed again. */
+#define LISTING_LASTS_NS (100 * KP_NS_PER_MS)
 
 typedef struct {
     KpStatistic statistic;
@@ -35,6 +37,7 @@ struct KpStatistics {
     GArray *debugfs_fields; /* Field; the same for all VMs, as is the next. */
     GArray *file_fields;
     size_t file_bytes;
+    uint64_t next_listing_ns;
     int debugfs_errno; /* Set once debugfs has refused, after which it is left alone. */
 };
 
@@ -64,6 +67,7 @@ static void follow_vms(KpStatistics *statistics)
     g_autoptr(GHashTable) before = statistics->sources;
 
     statistics->generation = kp_vms_generation(statistics->vms);
+    statistics->next_listing_ns = 0;
     statistics->sources = g_hash_table_new_full(NULL, NULL, NULL, source_free);
     for (size_t i = 0; i < list->len; i++) {
         void *key = GUINT_TO_POINTER(((const KpVm *)list->pdata[i])->record.vm);
@@ -153,8 +157,11 @@ static bool read_debugfs_file(const char *directory, KpStatistic *statistic)
 static bool read_debugfs(KpStatistics *statistics, Source *source, const char *const *names,
                          GArray *values)
 {
-    if (!source->directory && !statistics->debugfs_errno)
+    if (!source->directory && !statistics->debugfs_errno &&
+        kp_now_ns() >= statistics->next_listing_ns) {
         list_debugfs(statistics);
+        statistics->next_listing_ns = kp_now_ns() + LISTING_LASTS_NS;
+    }
     if (!source->directory || statistics->debugfs_errno)
         return false;
     for (size_t i = 0; i < statistics->debugfs_fields->len; i++) {
@@ -174,16 +181,12 @@ static bool read_debugfs(KpStatistics *statistics, Source *source, const char *c
 }
 
 /* Only the VMM may ask KVM for such a file, but anyone who holds a copy may read it. */
-static int copy_file(pid_t pid, int fd)
+static int copy_file(int process, int fd)
 {
     char path[32];
     char link[64] = "";
-    int process = (int)syscall(SYS_pidfd_open, pid, 0);
-    if (process < 0)
-        return -1;
-
     int copy = (int)syscall(SYS_pidfd_getfd, process, fd, 0);
-    close(process);
+
     g_snprintf(path, sizeof(path), "/proc/self/fd/%d", copy);
     if (copy < 0 || (readlink(path, link, sizeof(link) - 1) > 0 &&
                      g_str_has_prefix(link, "anon_inode:" FILE_KIND ":")))
@@ -213,11 +216,11 @@ static void learn_file_fields(KpStatistics *statistics, const char *file, size_t
 }
 
 /* Adds one vCPU's values to those of the vCPUs before it. */
-static bool add_file(KpStatistics *statistics, pid_t pid, const KpVcpuFile *vcpu,
+static bool add_file(KpStatistics *statistics, int process, const KpVcpuFile *vcpu,
                      const char *const *names, GArray *values)
 {
     _Alignas(uint64_t) char file[MAX_FILE_BYTES];
-    int fd = copy_file(pid, vcpu->fd);
+    int fd = copy_file(process, vcpu->fd);
     if (fd < 0)
         return false;
 
@@ -279,34 +282,16 @@ GArray *kp_statistics_read(KpStatistics *statistics, const KpVm *vm, const char 
         return g_steal_pointer(&values);
 
     const GArray *files = vm->uses_kvm ? files_of(source, vm) : NULL;
-    bool complete = files != NULL;
+    int process = files ? (int)syscall(SYS_pidfd_open, vm->record.pid, 0) : -1;
+    bool complete = process >= 0;
     for (size_t i = 0; complete && i < files->len; i++)
-        complete = add_file(statistics, vm->record.pid, &g_array_index(files, KpVcpuFile, i), names,
-                            values);
+        complete =
+            add_file(statistics, process, &g_array_index(files, KpVcpuFile, i), names, values);
+    if (process >= 0)
+        close(process);
     if (!complete)
         explain_failure(statistics, error);
     return complete ? g_steal_pointer(&values) : NULL;
-}
-
-uint64_t kp_statistics_vcpu_sum(KpStatistics *statistics, const KpVm *vm, uint32_t vcpu,
-                                const char *const *names)
-{
-    const GArray *files = vm->uses_kvm ? files_of(source_of(statistics, vm), vm) : NULL;
-    if (!files || vcpu >= files->len)
-        return KP_UNKNOWN;
-
-    /* The files are in the order of the vCPUs' numbers, if none of those is missing. */
-    size_t last = files->len - 1;
-    const KpThread *thread = last < vm->threads->len ? vm->threads->pdata[last] : NULL;
-    g_autoptr(GArray) values = g_array_new(FALSE, FALSE, sizeof(KpStatistic));
-    uint64_t sum = 0;
-    if (!thread || thread->record.role != KP_ROLE__VCPU || thread->record.vcpu != last ||
-        !add_file(statistics, vm->record.pid, &g_array_index(files, KpVcpuFile, vcpu), names,
-                  values))
-        return KP_UNKNOWN;
-    for (size_t i = 0; i < values->len; i++)
-        sum += g_array_index(values, KpStatistic, i).value;
-    return values->len ? sum : KP_UNKNOWN;
 }
 
 void kp_statistics_free(KpStatistics *statistics)

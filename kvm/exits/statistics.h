@@ -18,8 +18,5 @@ KpStatistics *kp_statistics_new(const KpVms *vms);
  */
 GArray *kp_statistics_read(KpStatistics *statistics, const KpVm *vm, const char *const *names,
                            GError **error);
-/* The sum of the named ones for one vCPU. KP_UNKNOWN before QEMU 8.1, and for other VMMs. */
-uint64_t kp_statistics_vcpu_sum(KpStatistics *statistics, const KpVm *vm, uint32_t vcpu,
-                                const char *const *names);
 void kp_statistics_free(KpStatistics *statistics);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpStatistics, kp_statistics_free)

@@ -1,11 +1,15 @@
 #include "kvm/observer/observed.h"
 
+#include <time.h>
+
+#include "base/units.h"
 #include "base/vm-state.h"
 #include "kvm/counter-growth.h"
 
 #define TICKS_THAT_MAY_POLL 2
 #define LONG_WAIT_US 20000
 #define PER_MILLE 1000
+#define SLEEPERS_WORTH_A_CALL 3
 
 KpObservedVm *kp_observed_vm_new(const KpVm *known)
 {
@@ -14,7 +18,7 @@ KpObservedVm *kp_observed_vm_new(const KpVm *known)
     vm->index = known->record.vm;
     vm->pid = known->record.pid;
     vm->threads = g_ptr_array_new();
-    vm->polled_ns = KP_UNKNOWN;
+    vm->polled_ns = vm->unlisted_run_ns = KP_UNKNOWN;
     vm->unpolled_ticks = TICKS_THAT_MAY_POLL;
     return vm;
 }
@@ -60,7 +64,7 @@ static uint64_t delay_ns_of(const KpObservedThread *thread)
                             : 0;
 }
 
-void kp_observed_thread_read(KpObservedThread *thread, KpBlamer *blamer, bool some_cpu_is_full)
+static void read_thread(KpObservedThread *thread, KpBlamer *blamer, bool some_cpu_is_full)
 {
     bool is_first = !thread->clock.is_started;
     bool is_alive = kp_thread_clock_read(&thread->clock, some_cpu_is_full || thread->quotas->len);
@@ -73,6 +77,61 @@ void kp_observed_thread_read(KpObservedThread *thread, KpBlamer *blamer, bool so
     kp_thread_time__init(&thread->time);
     thread->time.thread = thread->index;
     thread->facts = (KpThreadFacts){.blocked_ns = KP_UNKNOWN};
+}
+
+static bool is_sleeper(const KpObservedThread *thread)
+{
+    return thread->clock.still_reads && thread->clock.now.run_ns == thread->clock.before.run_ns &&
+           thread->tgid == thread->vm->pid;
+}
+
+/* The process's clock is the sum of its threads' to the nanosecond, and takes one call. */
+static uint64_t unlisted_run_ns(const KpObservedVm *vm)
+{
+    struct timespec total;
+    clockid_t clock = 0;
+
+    if (clock_getcpuclockid(vm->pid, &clock) != 0 || clock_gettime(clock, &total) != 0)
+        return KP_UNKNOWN;
+
+    uint64_t ns = total.tv_sec * KP_NS_PER_S + total.tv_nsec;
+    for (guint i = 0; i < vm->threads->len; i++) {
+        const KpObservedThread *thread = vm->threads->pdata[i];
+
+        ns -= thread->tgid == vm->pid ? thread->clock.now.run_ns : 0;
+    }
+    return ns;
+}
+
+/* If the threads that ran last time explain all of the process's time, the rest have not run. */
+void kp_observed_vm_read_threads(KpObservedVm *vm, KpBlamer *blamer, bool some_cpu_is_full)
+{
+    guint n_sleepers = 0;
+
+    for (guint i = 0; i < vm->threads->len; i++) {
+        KpObservedThread *thread = vm->threads->pdata[i];
+
+        thread->clock.has_not_run = is_sleeper(thread);
+        if (thread->clock.has_not_run)
+            n_sleepers++;
+        else
+            read_thread(thread, blamer, some_cpu_is_full);
+    }
+
+    uint64_t before_ns = vm->unlisted_run_ns;
+    vm->unlisted_run_ns = n_sleepers >= SLEEPERS_WORTH_A_CALL ? unlisted_run_ns(vm) : KP_UNKNOWN;
+    bool none_ran = vm->unlisted_run_ns != KP_UNKNOWN && vm->unlisted_run_ns == before_ns;
+    for (guint i = 0; i < vm->threads->len; i++) {
+        KpObservedThread *thread = vm->threads->pdata[i];
+        KpThreadClock *clock = &thread->clock;
+        if (!clock->has_not_run)
+            continue;
+
+        clock->has_not_run = none_ran;
+        read_thread(thread, blamer, some_cpu_is_full);
+        if (vm->unlisted_run_ns != KP_UNKNOWN)
+            vm->unlisted_run_ns -= clock->now.run_ns - clock->before.run_ns;
+    }
 }
 
 static void take_waits(KpObservedThread *thread, const struct kp_watched *sums)

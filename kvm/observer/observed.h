@@ -15,9 +15,10 @@ typedef struct {
     const KpVm *known;  /* Valid during a read. */
     GPtrArray *threads; /* KpObservedThread, as in `known`. */
     bool is_listed;
-    KpVmReader *reader;      /* NULL without evidence. */
-    uint64_t polled_ns;      /* KVM's count of halt polling; KP_UNKNOWN until it has been read. */
-    uint64_t unpolled_ticks; /* Its vCPUs' system time since then. */
+    KpVmReader *reader;       /* NULL without evidence. */
+    uint64_t polled_ns;       /* KVM's count of halt polling; KP_UNKNOWN until it has been read. */
+    uint64_t unpolled_ticks;  /* Its vCPUs' system time since then. */
+    uint64_t unlisted_run_ns; /* The process's CPU time, less that of `threads`. */
     bool split_locks;
     bool waits; /* A thread waited in the last interval, so its settings matter. */
 
@@ -49,7 +50,7 @@ KpObservedThread *kp_observed_thread_new(const KpThread *known, KpObservedVm *vm
 void kp_observed_thread_free(void *thread);
 
 /* The steps of an interval. The second needs BPF, and the last follows kp_quotas_read(). */
-void kp_observed_thread_read(KpObservedThread *thread, KpBlamer *blamer, bool some_cpu_is_full);
+void kp_observed_vm_read_threads(KpObservedVm *vm, KpBlamer *blamer, bool some_cpu_is_full);
 void kp_observed_thread_take_sums(KpObservedThread *thread, const struct kp_watched *sums);
 void kp_observed_vm_read_polling(KpObservedVm *vm, KpStatistics *statistics);
 void kp_observed_thread_split(KpObservedThread *thread, const KpVmReading *reading);

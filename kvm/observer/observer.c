@@ -169,13 +169,9 @@ static void take_sums(void *threads, pid_t tid, const struct kp_watched *sums)
 
 static void read_counters(KpObserver *observer, const KpHostHints *hints, uint64_t now_ns)
 {
-    for (guint v = 0; v < observer->vms->len; v++) {
-        const KpObservedVm *vm = observer->vms->pdata[v];
-
-        for (guint t = 0; t < vm->threads->len; t++)
-            kp_observed_thread_read(vm->threads->pdata[t], observer->blamer,
+    for (guint i = 0; i < observer->vms->len; i++)
+        kp_observed_vm_read_threads(observer->vms->pdata[i], observer->blamer,
                                     hints->some_cpu_is_full);
-    }
     if (observer->blamer)
         kp_blamer_read_threads(observer->blamer, take_sums, observer->threads);
     kp_quotas_read(observer->quotas, now_ns);

@@ -8,6 +8,8 @@
 #define TICK_NS (10 * KP_NS_PER_MS)
 /* With fewer ticks than this, their split says too little. */
 #define STAT_EVERY_NS (4 * TICK_NS)
+/* After this many reads asleep, it is checked for starving only once in as many. */
+#define LONG_SLEEP_READS 4
 
 bool kp_host_counts_delay(void)
 {
@@ -73,6 +75,7 @@ void kp_thread_clock_init(KpThreadClock *clock, pid_t tgid, pid_t tid, bool is_v
         .stat = kp_kept_file("/proc/%d/task/%d/stat", tgid, tid),
         .is_vcpu = is_vcpu,
         .uses_kvm = uses_kvm,
+        .turn = tid,
     };
     g_snprintf(clock->wchan_path, sizeof(clock->wchan_path), "/proc/%d/task/%d/wchan", tgid, tid);
 }
@@ -95,7 +98,7 @@ bool kp_thread_clock_read(KpThreadClock *clock, bool may_starve)
 
     clock->before = clock->now;
     clock->now.state = 0;
-    if (kp_host_counts_delay() && !read_schedstat(clock))
+    if (kp_host_counts_delay() && !clock->has_not_run && !read_schedstat(clock))
         return false;
     if (!clock->is_started || !kp_host_counts_delay()) {
         clock->is_started = read_stat(clock);
@@ -110,9 +113,10 @@ bool kp_thread_clock_read(KpThreadClock *clock, bool may_starve)
     /* An idle guest's ticks can be a second or two apart, and it is spared this check. */
     bool may_be_held =
         clock->is_vcpu && (clock->still_reads == 3 || (clock->still_reads == 1 && before->state));
+    bool is_due = clock->still_reads <= LONG_SLEEP_READS || ++clock->turn % LONG_SLEEP_READS == 0;
     bool matters = now->run_ns - clock->run_at_stat_ns >= STAT_EVERY_NS ||
                    now->delay_ns - before->delay_ns >= STAT_EVERY_NS || may_be_held ||
-                   (is_still && (before->state == 'R' || (may_starve && clock->is_vcpu)));
+                   (is_still && (before->state == 'R' || (may_starve && clock->is_vcpu && is_due)));
     if (matters && !read_stat(clock))
         return false;
     if (may_be_held)

@@ -43,6 +43,8 @@ typedef struct {
     bool uses_kvm;
     bool is_started;
     uint32_t still_reads; /* For how many it has not got a CPU anew. */
+    bool has_not_run;     /* Set before a read, which then need not look at schedstat. */
+    uint32_t turn;        /* Spreads the looks at long sleepers over the intervals. */
     bool is_held;         /* It is still, and asleep in the VMM or stopped. */
     KpThreadCounters before;
     KpThreadCounters now;

@@ -13,7 +13,7 @@
 
 struct KpVmReader {
     pid_t pid;
-    KpKeptFile io, io_pressure, io_stat, memory_pressure, memory_stat, numa_stat;
+    KpKeptFile stat, io, io_pressure, io_stat, memory_pressure, memory_stat, numa_stat;
     KpTaps *taps;
     GString *text;
     KpVmLoad load;
@@ -120,12 +120,12 @@ static void read_disks(KpVmReader *reader, const KpVmReading *reading)
     load->io_stall_us = MAX(stall_us, queued_us(load, reading));
 }
 
-static uint64_t process_major_faults(pid_t pid)
+static uint64_t process_major_faults(KpVmReader *reader)
 {
     char text[1024];
     KpTaskStat stat;
 
-    return kp_read_path(text, sizeof(text), "/proc/%d/stat", pid) && kp_task_stat_parse(text, &stat)
+    return kp_kept_file_read(&reader->stat, text, sizeof(text)) && kp_task_stat_parse(text, &stat)
                ? stat.major_faults
                : KP_UNKNOWN;
 }
@@ -146,7 +146,7 @@ static void read_memory(KpVmReader *reader, const KpVmReading *reading)
     /* The cgroup's count also has the faults that a kernel worker took for the guest. */
     uint64_t major_faults = kp_kept_file_read(&reader->memory_stat, text, sizeof(text))
                                 ? kp_keyed_number(text, "pgmajfault")
-                                : process_major_faults(reader->pid);
+                                : process_major_faults(reader);
     major_faults = kp_advance(&reader->total.major_faults, major_faults);
     load->major_faults = MIN(major_faults, reading->hints.major_faults);
     load->faults = kp_advance(&reader->total.faults, kp_keyed_number(text, "pgfault"));
@@ -211,6 +211,7 @@ KpVmReader *kp_vm_reader_new(pid_t vmm_pid, const char *cgroup_directory)
     KpVmReading first = {.host = &(KpHostLoad)KP_HOST_LOAD__INIT};
 
     reader->pid = vmm_pid;
+    reader->stat = kp_kept_file("/proc/%d/stat", vmm_pid);
     reader->io = kp_kept_file("/proc/%d/io", vmm_pid);
     if (cgroup_directory) {
         reader->io_pressure = kp_kept_file("%s/io.pressure", cgroup_directory);
@@ -230,8 +231,9 @@ KpVmReader *kp_vm_reader_new(pid_t vmm_pid, const char *cgroup_directory)
 
 void kp_vm_reader_free(KpVmReader *reader)
 {
-    KpKeptFile *files[] = {&reader->io,          &reader->io_pressure,     &reader->io_stat,
-                           &reader->memory_stat, &reader->memory_pressure, &reader->numa_stat};
+    KpKeptFile *files[] = {&reader->stat,     &reader->io,          &reader->io_pressure,
+                           &reader->io_stat,  &reader->memory_stat, &reader->memory_pressure,
+                           &reader->numa_stat};
 
     for (size_t i = 0; i < G_N_ELEMENTS(files); i++)
         kp_kept_file_clear(files[i]);

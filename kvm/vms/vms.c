@@ -2,10 +2,12 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "kvm/kept-file.h"
 #include "kvm/vms/selection.h"
 
 /* A look costs as much as all the rest of a refresh, so a full host takes turns. */
 #define PAUSE_CHECKS_PER_REFRESH 32
+#define FILES_PER_VM 64
 #define SECOND_LOOK_US 20000
 
 struct KpVms {
@@ -153,6 +155,7 @@ KpVms *kp_vms_open(const KpTarget *target, GError **error)
     if (!vms->selection)
         return NULL;
 
+    kp_files_reserve(FILES_PER_VM * (vms->census->vmms->len + 1));
     g_ptr_array_sort(vms->census->vmms, by_name);
     publish_all(vms);
     for (size_t i = 0; i < vms->followed->len; i++)

@@ -10,6 +10,7 @@
 
 #define TEXT_ROWS 15
 #define FIRST_INTERVAL_NS (200 * KP_NS_PER_MS)
+#define FIRST_SCREEN_NS (100 * KP_NS_PER_MS)
 
 typedef struct {
     const KpOptions *options;
@@ -129,7 +130,7 @@ static bool run(const KpOptions *options, GError **error)
     if (shown) {
         KpTicker eager = ticker;
 
-        eager.first_interval_ns = MIN(FIRST_INTERVAL_NS, ticker.interval_ns);
+        eager.first_interval_ns = MIN(FIRST_SCREEN_NS, ticker.interval_ns);
         if (!kp_top_on_screen(options, eager, &shown, error))
             return false;
     }

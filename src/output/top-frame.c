@@ -128,6 +128,12 @@ static void draw_footer(const KpTop *top, KpPen *pen)
         draw_hints(typing, G_N_ELEMENTS(typing), pen);
     else
         draw_hints(hints, G_N_ELEMENTS(hints), pen);
+    if (*top->place) {
+        int width = 1 + (int)strlen(top->place);
+
+        pen->column = MAX(pen->width - width, 0);
+        kp_pen_cell(pen, PLAIN, -width, top->place);
+    }
 }
 
 static void draw_help(KpPen *pen)
@@ -183,8 +189,7 @@ static void draw_frame(KpTop *top)
     KpPen pen = kp_pen_begin(), footer = pen;
 
     footer.row = --pen.bottom;
-    if (!top->quitting)
-        draw_footer(top, &footer);
+    *top->place = '\0';
     if (top->status)
         draw_status(top->status, &pen);
     draw_header(top, &pen);
@@ -198,6 +203,8 @@ static void draw_frame(KpTop *top)
         kp_top_draw_vm(top, &pen);
     else
         kp_top_draw_cpus(top, &pen);
+    if (!top->quitting)
+        draw_footer(top, &footer);
 }
 
 void kp_top_draw(KpTop *top)

@@ -188,7 +188,11 @@ static void press_in_list(KpTop *top, gunichar key)
     g_autoptr(GPtrArray) listed = kp_top_listed(top);
     int cursor = (int)kp_top_cursor(top, listed), steps = steps_of(top, key);
 
-    if (steps && listed->len)
+    /* A new order is for seeing who comes first. */
+    if (key == KP_KEY_HOME || key == KP_KEY_LEFT || key == KP_KEY_RIGHT ||
+        (key < 128 && strchr("sS<>I", (int)key)))
+        top->vm = KP_NO_VM;
+    if (steps && key != KP_KEY_HOME && listed->len)
         top->vm = record_at(listed, CLAMP(cursor + steps, 0, (int)listed->len - 1))->vm;
     else if (key == '\n' && listed->len)
         kp_top_open_vm(top, record_at(listed, cursor));

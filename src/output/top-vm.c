@@ -179,13 +179,20 @@ static void draw_threads(KpTop *top, const KpDiagnosis *vm, guint n_threads, KpP
     pen->row = MIN(list.row, pen->bottom);
 }
 
-static void draw_functions(KpTop *top, KpPen *pen)
+static void draw_notes(const KpTop *top, KpPen *pen)
 {
     const KpTopDetail *detail = &top->detail;
 
     for (guint i = 0; detail->notes && i < detail->notes->len; i++)
         kp_top_draw_note(detail->notes->pdata[i], top->tab == KP_TAB_SUMMARY && detail->functions,
                          pen);
+}
+
+static void draw_functions(KpTop *top, KpPen *pen)
+{
+    const KpTopDetail *detail = &top->detail;
+
+    draw_notes(top, pen);
     if (detail->functions)
         kp_pen_table(pen, KP_TABLE(function_columns, detail->functions), top->filter->str,
                      &top->scroll);
@@ -203,6 +210,8 @@ static void draw_exits(KpTop *top, KpPen *pen, int *scroll)
 
 static void draw_tasks(KpTop *top, KpPen *pen, int *scroll)
 {
+    if (top->tab == KP_TAB_TASKS && top->guest_tasks)
+        draw_notes(top, pen);
     if (top->detail.tasks)
         kp_pen_table(pen, KP_TABLE(task_columns, top->detail.tasks), top->filter->str, scroll);
     else if (!top->guest_tasks)

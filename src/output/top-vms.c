@@ -212,6 +212,9 @@ void kp_top_draw_vms(KpTop *top, KpPen *pen)
         pen->highlighted = i == cursor;
         draw_row(top, listed->pdata[i], widths, pen);
     }
+    if ((int)listed->len > top->page_rows || top->filter->len)
+        g_snprintf(top->place, sizeof(top->place), "%u/%u", MIN(cursor + 1U, listed->len),
+                   listed->len);
     if (top->rows->len && !listed->len)
         kp_pen_text(pen, KP_STYLE_FAINT, "  No VM matches the filter.");
 }

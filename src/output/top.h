@@ -70,6 +70,7 @@ typedef struct {
     bool quitting;
     int scroll;
     int page_rows;
+    char place[24]; /* The cursor's, as in "3/200", where the list does not show it. */
 } KpTop;
 
 /* `exits` are those of the same interval, and may be NULL. */

@@ -110,6 +110,9 @@ listed_are() {
     shows VERDICT
     terminal send-keys s End
     eventually listed_are 数据库
+    shows ' 4/4$'
+    terminal send-keys I
+    shows ' 1/4$'
 }
 
 @test "NO_COLOR leaves no colour, and a C locale only ASCII" {
