@@ -1,13 +1,7 @@
-/*
- * Between searches the parent parses nothing. It only compares a few words of each guest, which
- * the worker pointed out, with what they held before.
- */
 #include "src/guest/guest-kernels.h"
 
 #include "base/error.h"
-#include "base/units.h"
-#include "kvm/vms/process.h"
-#include "src/guest/worker.h"
+#include "src/guest/followed-guest.h"
 
 #define MAX_WORKERS 4
 #define WORKER_CPU_S 20
@@ -17,39 +11,10 @@
 /* A guest that keeps needing searches gets them ever more rarely. */
 #define MIN_PAUSE_NS (500 * KP_NS_PER_MS)
 #define MAX_PAUSE_NS (60 * KP_NS_PER_S)
-/* How long a guest whose kernel stopped is expected to bring up the next one. */
-#define REBOOT_NS (15 * KP_NS_PER_S)
-/* A clock that stands while its guest runs for this many 1/100 s calls for a search. */
-#define STALL_TICKS 20
-/* The host may just starve the vCPU that keeps time, so the names go only after this long. */
-#define MAX_STALL_NS (3 * KP_NS_PER_S)
 /* Less than any guest takes from a reset to its next kernel. */
 #define GLANCE_MS 100
 /* Searches for want of proof take no more than one part in this many of a CPU. */
 #define PROOF_DUTY 3
-
-typedef struct {
-    KpGuestKernels *owner;
-    KpGuestKernel shown;
-    KpGuestRam *ram;
-    KpKernelAnswer *answer;
-    KpVoucher *voucher; /* With `answer`. */
-    GError *problem;
-
-    KpWorker *worker;
-    GBytes *message; /* The worker's, until the next refresh. */
-    GError *failure; /* Or why there is none. */
-    bool wants_search;
-    bool code_changed;
-    uint64_t search_ns;   /* When the last one started. */
-    uint64_t searched_ns; /* How long it took. */
-    uint64_t pause_ns;
-
-    uint64_t reboot_until_ns; /* While it is ahead, `answer` is in doubt and is not shown. */
-    uint64_t guest_ticks;     /* The guest's CPU time when its clock last moved. */
-    uint64_t stall_ns;        /* When it was first seen to stand since then; or 0. */
-    bool clock_has_moved;
-} Guest;
 
 struct KpGuestKernels {
     const KpVms *vms;
@@ -61,12 +26,12 @@ struct KpGuestKernels {
     guint glances;
 };
 
-static Guest *guest_of(const KpGuestKernels *kernels, uint32_t vm)
+static KpFollowedGuest *guest_of(const KpGuestKernels *kernels, uint32_t vm)
 {
     return g_hash_table_lookup(kernels->guests, GUINT_TO_POINTER(vm));
 }
 
-static void stop_worker(Guest *guest)
+static void stop_worker(KpFollowedGuest *guest)
 {
     g_clear_pointer(&guest->worker, kp_worker_free);
     g_ptr_array_remove(guest->owner->busy, guest);
@@ -74,7 +39,7 @@ static void stop_worker(Guest *guest)
 
 static void free_guest(void *data)
 {
-    Guest *guest = data;
+    KpFollowedGuest *guest = data;
 
     stop_worker(guest);
     kp_guest_ram_free(guest->ram);
@@ -86,23 +51,18 @@ static void free_guest(void *data)
     g_free(guest);
 }
 
-static bool has_result(const Guest *guest)
+static bool is_due(const KpFollowedGuest *guest)
 {
-    return guest->message || guest->failure;
-}
-
-static bool is_due(const Guest *guest)
-{
-    return guest->wants_search && !guest->worker && !has_result(guest) &&
+    return guest->wants_search && !guest->worker && !kp_guest_has_result(guest) &&
            guest->search_ns + guest->pause_ns <= guest->owner->refresh_ns;
 }
 
 static void on_worker(void *data);
 
-static void start_search(Guest *guest, const KpVm *vm)
+static void start_search(KpFollowedGuest *guest, const KpVm *vm)
 {
     uint64_t now_ns = kp_now_ns();
-    bool was_quiet = now_ns - guest->search_ns > 4 * guest->pause_ns + REBOOT_NS;
+    bool was_quiet = now_ns - guest->search_ns > 4 * guest->pause_ns + KP_REBOOT_NS;
 
     guest->pause_ns = was_quiet || guest->reboot_until_ns
                           ? MIN_PAUSE_NS
@@ -131,20 +91,20 @@ static void start_searches(KpGuestKernels *kernels)
 
     for (guint i = 0; i < vms->len && kernels->busy->len < MAX_WORKERS; i++) {
         const KpVm *vm = vms->pdata[i];
-        Guest *guest = guest_of(kernels, vm->record.vm);
+        KpFollowedGuest *guest = guest_of(kernels, vm->record.vm);
 
         if (guest && is_due(guest))
             start_search(guest, vm);
     }
 }
 
-static void collect(Guest *guest)
+static void collect(KpFollowedGuest *guest)
 {
     guest->message = kp_worker_receive(guest->worker, &guest->failure);
-    if (!has_result(guest) && kp_now_ns() - guest->search_ns > WORKER_WALL_NS)
+    if (!kp_guest_has_result(guest) && kp_now_ns() - guest->search_ns > WORKER_WALL_NS)
         kp_fail(&guest->failure, KP_ERROR_LIMIT,
                 "the search of the guest's memory took too long\nGive --guestkallsyms.");
-    if (has_result(guest)) {
+    if (kp_guest_has_result(guest)) {
         guest->searched_ns = kp_now_ns() - guest->search_ns;
         stop_worker(guest);
     }
@@ -156,7 +116,7 @@ static bool holds_too_much(const KpGuestKernels *kernels)
     size_t total_bytes = 0;
 
     g_hash_table_iter_init(&iterator, kernels->guests);
-    for (Guest *guest; g_hash_table_iter_next(&iterator, NULL, (void **)&guest);)
+    for (KpFollowedGuest *guest; g_hash_table_iter_next(&iterator, NULL, (void **)&guest);)
         total_bytes += guest->message ? g_bytes_get_size(guest->message) : 0;
     return total_bytes > KP_MAX_MESSAGE_BYTES;
 }
@@ -164,58 +124,11 @@ static bool holds_too_much(const KpGuestKernels *kernels)
 /* Between refreshes what callers hold must not change, so the answer only waits. */
 static void on_worker(void *data)
 {
-    Guest *guest = data;
+    KpFollowedGuest *guest = data;
 
     collect(guest);
     if (!holds_too_much(guest->owner))
         start_searches(guest->owner);
-}
-
-static void next_boot(Guest *guest)
-{
-    guest->shown.boot++;
-    guest->shown.generation++;
-}
-
-static void doubt_kernel(Guest *guest)
-{
-    if (!guest->reboot_until_ns)
-        next_boot(guest);
-    guest->reboot_until_ns = kp_now_ns() + REBOOT_NS;
-    guest->pause_ns = 0;
-    guest->wants_search = true;
-    guest->clock_has_moved = false;
-}
-
-static void end_doubt(Guest *guest)
-{
-    guest->shown.generation += guest->reboot_until_ns != 0;
-    guest->reboot_until_ns = 0;
-}
-
-static void replace_answer(Guest *guest, KpKernelAnswer *new)
-{
-    g_autoptr(KpKernelAnswer) old = guest->answer;
-    bool is_same_kernel = old && new &&g_str_equal(old->release, new->release) &&
-                          old->text_start.gva == new->text_start.gva &&
-                          old->tables.address.gpa == new->tables.address.gpa;
-
-    guest->answer = new;
-    guest->shown.generation += old || new;
-    if (is_same_kernel && !new->clock.address.gpa)
-        new->clock = old->clock;
-    kp_voucher_free(guest->voucher);
-    guest->voucher = new ? kp_voucher_new(new, guest->search_ns) : NULL;
-    if (is_same_kernel) {
-        if (new->clock.address.gpa == old->clock.address.gpa)
-            new->clock = old->clock;
-        return;
-    }
-    if (old && !guest->reboot_until_ns)
-        next_boot(guest);
-    guest->clock_has_moved = false;
-    if (new)
-        end_doubt(guest);
 }
 
 /* Neither the guest's encryption nor the user's rights change while it runs. */
@@ -224,14 +137,14 @@ static bool may_pass(const GError *problem)
     return problem->code != KP_ERROR_UNSUPPORTED && problem->code != KP_ERROR_PERMISSION;
 }
 
-static void take_result(Guest *guest)
+static void take_result(KpFollowedGuest *guest)
 {
     g_autoptr(GPtrArray) known = g_ptr_array_new();
     g_autoptr(GBytes) message = g_steal_pointer(&guest->message);
     GHashTableIter iterator;
 
     g_hash_table_iter_init(&iterator, guest->owner->guests);
-    for (Guest *other; g_hash_table_iter_next(&iterator, NULL, (void **)&other);)
+    for (KpFollowedGuest *other; g_hash_table_iter_next(&iterator, NULL, (void **)&other);)
         if (other->answer)
             g_ptr_array_add(known, other->answer);
 
@@ -242,71 +155,14 @@ static void take_result(Guest *guest)
         message ? kp_kernel_answer_read(message, known, &guest->problem) : NULL;
     /* A kernel that is seen to run keeps its names when, say, its tables have been swapped out. */
     if (answer || !guest->clock_has_moved || !guest->ram)
-        replace_answer(guest, answer);
+        kp_guest_replace_answer(guest, answer);
     guest->wants_search |=
         answer ? guest->reboot_until_ns || !answer->code.watched : may_pass(guest->problem);
 }
 
-static void note_stall(Guest *guest)
-{
-    guest->wants_search = true;
-    if (!guest->clock_has_moved)
-        return;
-    guest->pause_ns = 0;
-    if (!guest->stall_ns)
-        guest->stall_ns = kp_now_ns();
-    else if (kp_now_ns() - guest->stall_ns > MAX_STALL_NS)
-        doubt_kernel(guest);
-}
-
-static void check_clock(Guest *guest, const KpVm *vm)
-{
-    KpWitness *clock = &guest->answer->clock;
-    uint64_t step = kp_witness_read(guest->ram, clock) - clock->value;
-    KpTaskStat stat;
-
-    if (!kp_process_stat(vm->record.pid, &stat))
-        return;
-
-    uint64_t ticks = vm->uses_kvm ? stat.guest_ticks : stat.user_ticks;
-    if (step || !guest->guest_ticks) {
-        guest->guest_ticks = ticks;
-        guest->stall_ns = 0;
-    }
-    clock->value += step;
-
-    if (!kp_clock_step_is_plausible(step)) {
-        doubt_kernel(guest);
-    } else if (step) {
-        guest->clock_has_moved = true;
-        end_doubt(guest);
-    } else if (ticks >= guest->guest_ticks + STALL_TICKS) {
-        guest->guest_ticks = ticks;
-        note_stall(guest);
-    }
-}
-
-static void check_witnesses(Guest *guest, const KpVm *vm)
-{
-    const GArray *witnesses = guest->answer->code.witnesses;
-
-    if (kp_witness_read(guest->ram, &guest->answer->tables) != guest->answer->tables.value) {
-        doubt_kernel(guest);
-        replace_answer(guest, NULL);
-        return;
-    }
-    check_clock(guest, vm);
-    for (guint i = 0; i < witnesses->len && !guest->worker; i++) {
-        const KpWitness *witness = &g_array_index(witnesses, KpWitness, i);
-
-        if (kp_witness_read(guest->ram, witness) != witness->value)
-            guest->wants_search = guest->code_changed = true;
-    }
-}
-
 static void glance(G_GNUC_UNUSED void *vm, void *value, G_GNUC_UNUSED void *data)
 {
-    Guest *guest = value;
+    KpFollowedGuest *guest = value;
 
     if (guest->voucher && guest->ram)
         kp_voucher_glance(guest->voucher, guest->ram);
@@ -318,30 +174,9 @@ static gboolean glance_at_all(void *data)
     return G_SOURCE_CONTINUE;
 }
 
-static bool owes_proof(const Guest *guest)
+static bool owes_proof(const KpFollowedGuest *guest)
 {
     return guest->voucher && kp_voucher_owes_proof(guest->voucher);
-}
-
-static void show(Guest *guest)
-{
-    const KpKernelAnswer *answer = guest->reboot_until_ns ? NULL : guest->answer;
-    KpGuestKernel *shown = &guest->shown;
-
-    *shown = (KpGuestKernel){shown->boot, shown->generation, .kaslr_offset = KP_UNKNOWN};
-    if (!answer) {
-        shown->searching = guest->reboot_until_ns || !guest->problem;
-        shown->problem = shown->searching ? NULL : guest->problem->message;
-        return;
-    }
-    shown->searching = guest->worker || guest->code_changed || has_result(guest);
-    shown->release = answer->release;
-    shown->build_id = answer->build_id;
-    shown->kaslr_offset = answer->kaslr_offset;
-    shown->symbols = answer->symbols;
-    shown->module_symbols = answer->code.symbols;
-    shown->modules = answer->code.modules;
-    shown->has_btf = answer->has_btf;
 }
 
 static void follow_vms(KpGuestKernels *kernels)
@@ -353,13 +188,13 @@ static void follow_vms(KpGuestKernels *kernels)
     for (guint i = 0; i < vms->len; i++) {
         const KpVmRecord *record = &((const KpVm *)vms->pdata[i])->record;
         void *key = GUINT_TO_POINTER(record->vm);
-        Guest *guest = NULL;
+        KpFollowedGuest *guest = NULL;
 
         if (!record->selected)
             continue;
         if (!g_hash_table_steal_extended(before, key, NULL, (void **)&guest)) {
-            guest = g_new(Guest, 1);
-            *guest = (Guest){kernels, .wants_search = true};
+            guest = g_new(KpFollowedGuest, 1);
+            *guest = (KpFollowedGuest){kernels, .wants_search = true};
         }
         g_hash_table_insert(kernels->guests, key, guest);
     }
@@ -371,24 +206,22 @@ static void update(KpGuestKernels *kernels, bool with_checks)
 
     for (guint i = 0; i < vms->len; i++) {
         const KpVm *vm = vms->pdata[i];
-        Guest *guest = guest_of(kernels, vm->record.vm);
+        KpFollowedGuest *guest = guest_of(kernels, vm->record.vm);
 
         if (!guest)
             continue;
         if (guest->worker)
             collect(guest);
-        if (has_result(guest))
+        if (kp_guest_has_result(guest))
             take_result(guest);
         if (guest->answer && with_checks)
-            check_witnesses(guest, vm);
+            kp_guest_check_witnesses(guest, vm);
         glance(NULL, guest, NULL);
         if (owes_proof(guest) && !guest->worker) {
             guest->wants_search = true;
             guest->pause_ns = MIN(guest->pause_ns, PROOF_DUTY * guest->searched_ns);
         }
-        if (kp_now_ns() > guest->reboot_until_ns)
-            end_doubt(guest);
-        show(guest);
+        kp_guest_show(guest);
     }
     start_searches(kernels);
 }
@@ -413,13 +246,13 @@ void kp_guest_kernels_refresh(KpGuestKernels *kernels)
 
 static gboolean is_pending(G_GNUC_UNUSED void *vm, void *guest, G_GNUC_UNUSED void *data)
 {
-    return ((Guest *)guest)->worker || has_result(guest);
+    return ((KpFollowedGuest *)guest)->worker || kp_guest_has_result(guest);
 }
 
 /* What is known to have changed is looked up now, whatever its pause. */
 static void hurry(G_GNUC_UNUSED void *vm, void *value, G_GNUC_UNUSED void *data)
 {
-    Guest *guest = value;
+    KpFollowedGuest *guest = value;
 
     if (guest->code_changed || guest->reboot_until_ns || owes_proof(guest))
         guest->pause_ns = 0;
@@ -436,14 +269,14 @@ void kp_guest_kernels_wait(KpGuestKernels *kernels, uint64_t timeout_ns)
     while (g_hash_table_find(kernels->guests, is_pending, NULL) &&
            kp_now_ns() - start_ns < timeout_ns) {
         if (kernels->busy->len > 0)
-            kp_worker_wait(((Guest *)kernels->busy->pdata[0])->worker, WAIT_SLICE_NS);
+            kp_worker_wait(((KpFollowedGuest *)kernels->busy->pdata[0])->worker, WAIT_SLICE_NS);
         update(kernels, false);
     }
 }
 
 const KpGuestKernel *kp_guest_kernels_get(const KpGuestKernels *kernels, uint32_t vm)
 {
-    const Guest *guest = guest_of(kernels, vm);
+    const KpFollowedGuest *guest = guest_of(kernels, vm);
 
     return guest ? &guest->shown : NULL;
 }
@@ -451,7 +284,7 @@ const KpGuestKernel *kp_guest_kernels_get(const KpGuestKernels *kernels, uint32_
 KpNameTrust kp_guest_kernels_judge(KpGuestKernels *kernels, uint32_t vm, uint64_t time_ns,
                                    const uint64_t *addresses, size_t n_addresses)
 {
-    Guest *guest = guest_of(kernels, vm);
+    KpFollowedGuest *guest = guest_of(kernels, vm);
 
     if (!guest || !guest->shown.symbols || !guest->ram)
         return KP_NAMES_TRUE;

@@ -1,0 +1,45 @@
+/* src/guest/followed-guest.h: one guest of KpGuestKernels: which kernel runs, and when that
+ * changes. */
+#pragma once
+
+#include "base/units.h"
+#include "src/guest/guest-kernels.h"
+#include "src/guest/worker.h"
+
+/* How long a guest whose kernel stopped is expected to bring up the next one. */
+#define KP_REBOOT_NS (15 * KP_NS_PER_S)
+
+typedef struct {
+    KpGuestKernels *owner;
+    KpGuestKernel shown;
+    KpGuestRam *ram;
+    KpKernelAnswer *answer;
+    KpVoucher *voucher; /* With `answer`. */
+    GError *problem;
+
+    KpWorker *worker;
+    GBytes *message; /* The worker's, until the next refresh. */
+    GError *failure; /* Or why there is none. */
+    bool wants_search;
+    bool code_changed;
+    uint64_t search_ns;   /* When the last one started. */
+    uint64_t searched_ns; /* How long it took. */
+    uint64_t pause_ns;
+
+    uint64_t reboot_until_ns; /* While it is ahead, `answer` is in doubt and is not shown. */
+    uint64_t guest_ticks;     /* The guest's CPU time when its clock last moved. */
+    uint64_t stall_ns;        /* When it was first seen to stand since then; or 0. */
+    bool clock_has_moved;
+} KpFollowedGuest;
+
+static inline bool kp_guest_has_result(const KpFollowedGuest *guest)
+{
+    return guest->message || guest->failure;
+}
+
+/* Takes over what the last search found, which may be NULL. */
+void kp_guest_replace_answer(KpFollowedGuest *guest, KpKernelAnswer *new);
+/* Notices a reboot, a stalled clock and new code. The guest must have an answer. */
+void kp_guest_check_witnesses(KpFollowedGuest *guest, const KpVm *vm);
+/* Brings `shown` up to date. */
+void kp_guest_show(KpFollowedGuest *guest);
