@@ -15,7 +15,6 @@
 #include "kvm/events/sampling-plan.h"
 
 #define MANY_THREADS 256
-#define MAX_RING_BYTES (2 * 1024 * 1024)
 /* Bounds how often a full host's rings are looked at. */
 #define REST_MS 5
 
@@ -319,9 +318,9 @@ void kp_sampler_follow(KpSampler *sampler)
         follow_vms(sampler, NULL);
 }
 
-static size_t choose_ring_size(const KpSampler *sampler)
+static size_t count_threads(const KpVms *all)
 {
-    const GPtrArray *vms = kp_vms_list(sampler->vms);
+    const GPtrArray *vms = kp_vms_list(all);
     size_t n_threads = 0;
 
     for (unsigned i = 0; i < vms->len; i++) {
@@ -329,12 +328,18 @@ static size_t choose_ring_size(const KpSampler *sampler)
 
         n_threads += vm->record.selected ? vm->threads->len : 0;
     }
+    return n_threads;
+}
+
+static size_t choose_ring_size(const KpSampler *sampler)
+{
+    size_t n_threads = count_threads(sampler->vms);
     /* The kernel wakes the reader at half of it. Making rings is much of attaching to a full host.
      */
     size_t seconds = n_threads > MANY_THREADS ? 1 : 2;
     size_t wanted_bytes =
         MAX(seconds * sampler->plan->bytes_per_s, 4 * sampler->plan->max_sample_bytes);
-    return kp_ring_size(MIN(wanted_bytes, MAX_RING_BYTES), n_threads);
+    return kp_ring_size(MIN(wanted_bytes, KP_MAX_RING_BYTES), n_threads);
 }
 
 bool kp_sampler_start(KpSampler *sampler, KpSink *sink, GError **error)
@@ -385,7 +390,7 @@ void kp_sampler_stop(KpSampler *sampler)
 
 KpSampler *kp_sampler_new(const KpVms *vms, const KpSampling *sampling, GError **error)
 {
-    KpSamplingPlan *plan = kp_sampling_plan_new(sampling, error);
+    KpSamplingPlan *plan = kp_sampling_plan_new(sampling, count_threads(vms), error);
 
     if (!plan)
         return NULL;
@@ -402,6 +407,11 @@ KpSampler *kp_sampler_new(const KpVms *vms, const KpSampling *sampling, GError *
 char **kp_sampler_event_names(const KpSampler *sampler)
 {
     return (char **)sampler->plan->names->pdata;
+}
+
+bool kp_sampler_copies_vmm_stacks(const KpSampler *sampler)
+{
+    return sampler->plan->copies_vmm_stacks;
 }
 
 void kp_sampler_add_hooks(KpSampler *sampler, const KpSampleHooks *hooks)

@@ -7,6 +7,7 @@
 
 typedef enum {
     KP_CALL_GRAPH_NONE,
+    KP_CALL_GRAPH_DEFAULT, /* As DWARF with shorter copies, if the rings have room for those. */
     KP_CALL_GRAPH_FRAME_POINTERS,
     KP_CALL_GRAPH_DWARF,
 } KpCallGraph;
@@ -25,7 +26,7 @@ typedef struct {
 /* What the kernel gave with a sample, beyond what a KpSample keeps. */
 typedef struct {
     uint32_t vm;
-    /* With KP_CALL_GRAPH_DWARF, for a host sample: the VMM's registers and the top of its stack. */
+    /* For a host sample, if they are copied: the VMM's registers and the top of its stack. */
     const uint64_t *user_registers; /* Those of KP_USER_REGISTER_MASK, lowest first; or NULL. */
     const uint8_t *user_stack;
     size_t user_stack_bytes;
@@ -52,6 +53,8 @@ typedef struct KpSampler KpSampler;
 KpSampler *kp_sampler_new(const KpVms *vms, const KpSampling *sampling, GError **error);
 /* The names that KpSample.event indexes; NULL-terminated. */
 char **kp_sampler_event_names(const KpSampler *sampler);
+/* Whether host samples come with the VMM's registers and stack, for a hook to unwind. */
+bool kp_sampler_copies_vmm_stacks(const KpSampler *sampler);
 void kp_sampler_add_hooks(KpSampler *sampler, const KpSampleHooks *hooks);
 /* A ring that fills up is emptied into the sink from GLib's default main context. */
 bool kp_sampler_start(KpSampler *sampler, KpSink *sink, GError **error);

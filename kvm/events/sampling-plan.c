@@ -9,9 +9,14 @@
 #include "base/units.h"
 #include "kvm/events/event.h"
 #include "kvm/events/perf-open.h"
+#include "kvm/events/ring.h"
 #include "kvm/procfs.h"
 
-#define USER_STACK_BYTES 8192
+#define LONG_COPY_BYTES 8192
+/* Enough for QEMU's way to KVM, to a device's registers and to its event loop. */
+#define SHORT_COPY_BYTES 2048
+/* A ring must hold what a thread writes while the reader is busy with something else. */
+#define RING_FILLS_PER_S 5
 #define MAX_PLANNED_EVENTS 64
 
 #ifdef __aarch64__
@@ -53,6 +58,15 @@ static void set_rate(struct perf_event_attr *attr, const KpSampling *sampling)
         sampling->freq_hz ? sampling->freq_hz : (uint64_t)CLAMP(max_hz, 1, KP_DEFAULT_FREQ_HZ);
 }
 
+static uint32_t copied_stack_bytes(const KpSampling *sampling, KpSide side)
+{
+    if (side == KP_SIDE_GUEST || sampling->kernel_callchains)
+        return 0;
+    return sampling->call_graph == KP_CALL_GRAPH_DWARF     ? LONG_COPY_BYTES
+           : sampling->call_graph == KP_CALL_GRAPH_DEFAULT ? SHORT_COPY_BYTES
+                                                           : 0;
+}
+
 static void set_fields(struct perf_event_attr *attr, const KpSampling *sampling, KpSide side)
 {
     attr->size = sizeof(*attr);
@@ -64,11 +78,10 @@ static void set_fields(struct perf_event_attr *attr, const KpSampling *sampling,
         attr->sample_type |= PERF_SAMPLE_PERIOD;
     if (sampling->call_graph && side != KP_SIDE_GUEST)
         attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
-    if (sampling->call_graph == KP_CALL_GRAPH_DWARF && side != KP_SIDE_GUEST &&
-        !sampling->kernel_callchains) {
+    attr->sample_stack_user = copied_stack_bytes(sampling, side);
+    if (attr->sample_stack_user) {
         attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
         attr->sample_regs_user = KP_USER_REGISTER_MASK;
-        attr->sample_stack_user = USER_STACK_BYTES;
     }
     if (!HEADER_TELLS_SIDE && attr->exclude_guest) {
         attr->sample_type |= PERF_SAMPLE_REGS_INTR;
@@ -150,6 +163,7 @@ static void add_to_volume(KpSamplingPlan *plan, const struct perf_event_attr *at
                        : is_clock(attr) ? KP_NS_PER_S / attr->sample_period
                                         : EVENTS_PER_S;
 
+    plan->copies_vmm_stacks |= attr->sample_stack_user != 0;
     plan->bytes_per_s += sample_bytes * rate_hz;
     plan->max_sample_bytes = MAX(plan->max_sample_bytes, sample_bytes);
 }
@@ -219,7 +233,7 @@ static KpSamplingPlan *plan_events(const char *const *texts, const KpSampling *s
     return g_steal_pointer(&plan);
 }
 
-KpSamplingPlan *kp_sampling_plan_new(const KpSampling *sampling, GError **error)
+static KpSamplingPlan *choose_events(const KpSampling *sampling, GError **error)
 {
     KpSamplingPlan *plan = NULL;
 
@@ -228,6 +242,32 @@ KpSamplingPlan *kp_sampling_plan_new(const KpSampling *sampling, GError **error)
     if (!kp_host_has_mediated_pmu())
         plan = plan_events((const char *[]){"cycles", NULL}, sampling, NULL);
     return plan ? plan : plan_events((const char *[]){"cpu-clock", NULL}, sampling, error);
+}
+
+static bool rings_have_room(const KpSamplingPlan *plan, size_t n_threads)
+{
+    size_t needed_bytes = plan->bytes_per_s / RING_FILLS_PER_S;
+
+    return needed_bytes <= KP_MAX_RING_BYTES &&
+           kp_ring_size(needed_bytes, n_threads) >= needed_bytes;
+}
+
+KpSamplingPlan *kp_sampling_plan_new(const KpSampling *sampling, size_t n_threads, GError **error)
+{
+    KpSamplingPlan *plan = choose_events(sampling, error);
+    KpSampling lighter = *sampling;
+
+    if (!plan || sampling->call_graph != KP_CALL_GRAPH_DEFAULT || !plan->copies_vmm_stacks ||
+        rings_have_room(plan, n_threads))
+        return plan;
+    kp_sampling_plan_free(plan);
+    lighter.call_graph = KP_CALL_GRAPH_FRAME_POINTERS;
+    plan = choose_events(&lighter, error);
+    if (plan)
+        g_ptr_array_add(plan->notes,
+                        g_strdup("no callers within the VMMs: there is no room to copy the stacks "
+                                 "of so many threads at this rate\nName fewer VMs, or lower -F."));
+    return plan;
 }
 
 void kp_sampling_plan_free(KpSamplingPlan *plan)
@@ -269,6 +309,12 @@ bool kp_planned_event_read(const KpPlannedEvent *event, const struct perf_event_
     size_t n_used = kp_perf_sample_read_callers(&event->layout, body, n_words, sample);
     if (n_used > n_words)
         return false;
+    /*
+     * The kernel follows frame pointers also in a program that has none, and then finds any word.
+     * Only the place where the program entered the kernel is known.
+     */
+    sample->n_user_callers = MIN(sample->n_user_callers, sample->mode == KP_MODE_HOST_KERNEL);
+
     const uint64_t *rest = body + n_used;
     if (event->attr.sample_regs_user)
         rest = read_user_state(rest, extras);

@@ -6,6 +6,7 @@
 #include "kvm/events/sampler.h"
 
 #define KP_DEFAULT_FREQ_HZ 499
+#define KP_MAX_RING_BYTES (2 * 1024 * 1024)
 
 typedef struct {
     struct perf_event_attr attr;
@@ -23,10 +24,11 @@ typedef struct {
     GPtrArray *notes;
     size_t bytes_per_s;      /* What a busy thread is expected to write. */
     size_t max_sample_bytes; /* Roughly. */
+    bool copies_vmm_stacks;
 } KpSamplingPlan;
 
 /* Tries each event on this thread, so that one that cannot open fails here. */
-KpSamplingPlan *kp_sampling_plan_new(const KpSampling *sampling, GError **error);
+KpSamplingPlan *kp_sampling_plan_new(const KpSampling *sampling, size_t n_threads, GError **error);
 void kp_sampling_plan_free(KpSamplingPlan *plan);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpSamplingPlan, kp_sampling_plan_free)
 

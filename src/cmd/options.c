@@ -100,7 +100,7 @@ static gboolean on_call_graph(const char *option, const char *text, Parser *pars
     KpCallGraph *method = &parser->options->live.sampling.call_graph;
 
     if (!text)
-        *method = MAX(*method, KP_CALL_GRAPH_FRAME_POINTERS);
+        *method = MAX(*method, KP_CALL_GRAPH_DEFAULT);
     else if (g_ascii_strcasecmp(text, "fp") == 0)
         *method = KP_CALL_GRAPH_FRAME_POINTERS;
     else if (g_ascii_strcasecmp(text, "dwarf") == 0)

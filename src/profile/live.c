@@ -72,7 +72,7 @@ KpLive *kp_live_start(KpVms *vms, const KpLiveOptions *options, KpSink *sink, GE
     live->sampler = kp_sampler_new(vms, &options->sampling, error);
     if (!live->sampler)
         return NULL;
-    if (options->sampling.call_graph == KP_CALL_GRAPH_DWARF) {
+    if (kp_sampler_copies_vmm_stacks(live->sampler)) {
         live->unwinder = kp_vmm_unwinder_new(vms);
         KpSampleHooks hooks = kp_vmm_unwinder_hooks(live->unwinder);
         kp_sampler_add_hooks(live->sampler, &hooks);

@@ -77,6 +77,7 @@ test_host_samples_hang_under_their_exit() {
         record exits -d vm2 -d vm3 -g --duration 2
         most exits.folded 50 '^vm2;.*kvm_vcpu_ioctl' ';.guest user.;.exit cpuid.;'
         most exits.folded 40 '^vm3;.*kvm_vcpu_ioctl' ';pci_conf1_read;.exit io.;'
+        most exits.folded 90 '^vm3;.*;ioctl;' 'clone.*;kvm_cpu_exec;kvm_vcpu_ioctl;ioctl;'
     else
         guest load vm1 vmm 0
         record exits -d vm1 -g --duration 2

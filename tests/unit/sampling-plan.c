@@ -1,0 +1,50 @@
+#include "tests/unit/test.h"
+
+#include "kvm/events/sampling-plan.h"
+
+static KpSamplingPlan *plan_for(KpCallGraph call_graph, size_t n_threads)
+{
+    KpSampling sampling = {(char *[]){"cpu-clock", NULL}, .call_graph = call_graph};
+    KpSamplingPlan *plan = kp_sampling_plan_new(&sampling, n_threads, NULL);
+
+    if (!plan)
+        cr_skip_test("no perf events");
+    return plan;
+}
+
+Test(sampling_plan, copies_vmm_stacks_by_default_while_there_is_room)
+{
+    g_autoptr(KpSamplingPlan) few = plan_for(KP_CALL_GRAPH_DEFAULT, 1);
+    g_autoptr(KpSamplingPlan) many = plan_for(KP_CALL_GRAPH_DEFAULT, 100000);
+    g_autoptr(KpSamplingPlan) asked = plan_for(KP_CALL_GRAPH_DWARF, 100000);
+
+    cr_assert(few->copies_vmm_stacks);
+    cr_assert(asked->copies_vmm_stacks);
+    cr_assert(!many->copies_vmm_stacks);
+    cr_assert_eq(many->notes->len, few->notes->len + 1);
+}
+
+Test(sampling_plan, keeps_no_caller_that_frame_pointers_gave_in_the_vmm)
+{
+    KpPlannedEvent event = {.attr.sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_CALLCHAIN,
+                            .modes = UINT8_MAX};
+    const uint64_t in_kernel = UINT64_C(0xffffffff81000000);
+    struct {
+        struct perf_event_header header;
+        uint64_t words[7];
+    } record = {
+        {PERF_RECORD_SAMPLE, PERF_RECORD_MISC_KERNEL, sizeof(record)},
+        {in_kernel, 5, PERF_CONTEXT_KERNEL, in_kernel, PERF_CONTEXT_USER, 0x401000, 0x1234}};
+    KpSampleExtras extras = {0};
+    KpSample sample;
+
+    event.layout = kp_perf_layout(&event.attr);
+    cr_assert(kp_planned_event_read(&event, &record.header, &sample, &extras));
+    cr_assert_eq(sample.n_user_callers, 1);
+    cr_assert_eq(sample.user_callers[0], 0x401000);
+
+    record.header.misc = PERF_RECORD_MISC_USER;
+    record.words[0] = 0x401000;
+    cr_assert(kp_planned_event_read(&event, &record.header, &sample, &extras));
+    cr_assert_eq(sample.n_user_callers, 0);
+}
