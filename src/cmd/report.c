@@ -5,8 +5,6 @@
 
 #include "base/error.h"
 #include "base/output-file.h"
-#include "base/text.h"
-#include "base/units.h"
 #include "kvm/procfs.h"
 #include "src/cmd/command.h"
 #include "src/files/reading.h"
@@ -15,6 +13,7 @@
 #include "src/output/pprof.h"
 #include "src/output/report.h"
 #include "src/output/vm-tables.h"
+#include "src/profile/checks.h"
 
 #define TEXT_ROWS 15
 #define TEXT_TREES 5
@@ -189,60 +188,6 @@ static bool show(const KpReading *input, const KpNamedProfile *baseline, const K
     return ok;
 }
 
-static bool has_samples(const KpNamedProfile *named, GError **error)
-{
-    for (unsigned i = 0; i < named->vms->len; i++)
-        if (g_array_index(named->vms, KpVmProfile, i).n_stacks)
-            return true;
-    return kp_fail(
-        error, KP_ERROR_NOT_FOUND,
-        "there are no samples to show\nLoosen the filters, or record while a VM is busy.");
-}
-
-static bool has_function(const KpNamedProfile *named, const char *name)
-{
-    for (unsigned i = 0; i < named->vms->len; i++) {
-        g_autoptr(GArray) rows = kp_rows(named, &g_array_index(named->vms, KpVmProfile, i),
-                                         &(KpRowQuery){KP_SORT_SYMBOL, name});
-
-        if (rows->len)
-            return true;
-    }
-    return false;
-}
-
-static bool has_rows(const KpNamedProfile *named, const KpRowQuery *query, GError **error)
-{
-    g_autofree char *shown = kp_printable(query->symbol ?: "");
-
-    if (query->keys & KP_SORT_TASK && !kp_roster_run(named->roster)->has_tasks)
-        return kp_fail(error, KP_ERROR_NOT_FOUND,
-                       "the guests' tasks were not recorded\nRecord with --guest-tasks.");
-    if (query->symbol && !has_function(named, query->symbol))
-        return kp_fail(error, KP_ERROR_NOT_FOUND,
-                       "no sample fell in '%s'\nGive a whole name, as kvmprof report shows it.",
-                       shown);
-    return true;
-}
-
-/* An idle baseline is worth comparing with, but not one that covers no time. */
-static bool check_baseline(const KpNamedProfile *named, const KpNamedProfile *baseline,
-                           const KpProfileFilter *filter, GError **error)
-{
-    const KpRunRecord *now = kp_roster_run(named->roster), *then = kp_roster_run(baseline->roster);
-
-    if (baseline->duration_ns == KP_UNKNOWN && !has_samples(baseline, NULL))
-        return kp_fail(error, KP_ERROR_NOT_FOUND,
-                       "it has neither samples nor time to compare with\n"
-                       "Check --baseline-time and the other filters.");
-    if (!filter->guest_only && !filter->host_only &&
-        (now->guest_only != then->guest_only || now->host_only != then->host_only))
-        kp_notes_add(named->notes,
-                     "the baseline was recorded with another --guest-only or --host-only\n"
-                     "Compare only the side that both have, with that option.");
-    return true;
-}
-
 static bool read_and_show(KpReadingPlan plan, const KpOptions *options, const KpReportView *view,
                           GError **error)
 {
@@ -252,8 +197,8 @@ static bool read_and_show(KpReadingPlan plan, const KpOptions *options, const Kp
 
     if (!input)
         return false;
-    if (!has_samples(input->named, error) ||
-        (is_flat(options->format) && !has_rows(input->named, &view->query, error))) {
+    if (!kp_check_samples(input->named, error) ||
+        (is_flat(options->format) && !kp_check_rows(input->named, &view->query, error))) {
         /* A file that is cut off may be the cause. */
         kp_report_warn(input->named, NULL);
         return false;
@@ -262,7 +207,7 @@ static bool read_and_show(KpReadingPlan plan, const KpOptions *options, const Kp
         plan.filter.time_range = baseline_time;
         plan.with_diagnosis = false;
         baseline = kp_reading_new(baseline_path, &plan, error);
-        if (!baseline || !check_baseline(input->named, baseline->named, &plan.filter, error)) {
+        if (!baseline || !kp_check_baseline(input->named, baseline->named, &plan.filter, error)) {
             g_prefix_error(error, "the baseline: ");
             return false;
         }

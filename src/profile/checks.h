@@ -1,0 +1,13 @@
+/* src/profile/checks.h: whether a profile holds what a report is asked to show. */
+#pragma once
+
+#include "src/profile/rows.h"
+
+bool kp_check_samples(const KpNamedProfile *named, GError **error);
+bool kp_check_rows(const KpNamedProfile *named, const KpRowQuery *query, GError **error);
+/*
+ * An idle baseline is worth comparing with, but not one that covers no time. One of another side
+ * adds a note to `named`.
+ */
+bool kp_check_baseline(const KpNamedProfile *named, const KpNamedProfile *baseline,
+                       const KpProfileFilter *filter, GError **error);
