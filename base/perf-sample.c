@@ -126,9 +126,12 @@ bool kp_perf_attrs_are_halves(const struct perf_event_attr *a, const struct perf
 {
     bool other_side =
         (a->exclude_host && b->exclude_guest) || (a->exclude_guest && b->exclude_host);
+    bool other_cores = a->config != b->config && a->exclude_host == b->exclude_host &&
+                       a->exclude_guest == b->exclude_guest && a->exclude_user == b->exclude_user &&
+                       a->exclude_kernel == b->exclude_kernel;
 
     return a->type == b->type && a->type != PERF_TYPE_SOFTWARE && config_of(a) == config_of(b) &&
-           a->config1 == b->config1 && (other_side || a->config != b->config);
+           a->config1 == b->config1 && (other_side || other_cores);
 }
 
 void kp_event_names_add(GPtrArray *names, unsigned event, const char *name)

@@ -205,3 +205,24 @@ Test(perf_sample, a_skid_into_the_host_keeps_the_guests_last_mode)
     kp_perf_sample_settle_side(&first, &attr, true);
     cr_assert_eq(first.mode, KP_MODE_GUEST_USER);
 }
+
+Test(perf_sample, a_hybrid_host_joins_only_events_with_the_same_modifiers)
+{
+    const uint64_t core = UINT64_C(4) << 32;
+    const uint64_t atom = UINT64_C(10) << 32;
+    const struct {
+        struct perf_event_attr a, b;
+        bool want;
+    } cases[] = {
+        {{.config = core}, {.config = atom}, true},
+        {{.config = core, .exclude_user = 1}, {.config = atom, .exclude_user = 1}, true},
+        {{.config = core, .exclude_host = 1}, {.config = atom, .exclude_guest = 1}, true},
+        {{.config = core, .exclude_user = 1}, {.config = atom}, false},
+        {{.config = core, .exclude_kernel = 1}, {.config = atom}, false},
+        {{.config = core, .exclude_host = 1}, {.config = atom}, false},
+        {{.config = core, .exclude_guest = 1}, {.config = atom}, false},
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
+        cr_assert_eq(kp_perf_attrs_are_halves(&cases[i].a, &cases[i].b), cases[i].want, "%zu", i);
+}
