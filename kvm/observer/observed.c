@@ -17,6 +17,7 @@ KpObservedVm *kp_observed_vm_new(const KpVm *known)
 
     vm->index = known->record.vm;
     vm->pid = known->record.pid;
+    vm->has_cpu_clock = clock_getcpuclockid(vm->pid, &vm->cpu_clock) == 0;
     vm->threads = g_ptr_array_new();
     vm->polled_ns = vm->unlisted_run_ns = KP_UNKNOWN;
     vm->unpolled_ticks = TICKS_THAT_MAY_POLL;
@@ -89,9 +90,8 @@ static bool is_sleeper(const KpObservedThread *thread)
 static uint64_t unlisted_run_ns(const KpObservedVm *vm)
 {
     struct timespec total;
-    clockid_t clock = 0;
 
-    if (clock_getcpuclockid(vm->pid, &clock) != 0 || clock_gettime(clock, &total) != 0)
+    if (!vm->has_cpu_clock || clock_gettime(vm->cpu_clock, &total) != 0)
         return KP_UNKNOWN;
 
     uint64_t ns = total.tv_sec * KP_NS_PER_S + total.tv_nsec;

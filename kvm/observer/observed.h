@@ -15,9 +15,11 @@ typedef struct {
     const KpVm *known;  /* Valid during a read. */
     GPtrArray *threads; /* KpObservedThread, as in `known`. */
     bool is_listed;
-    KpVmReader *reader;       /* NULL without evidence. */
-    uint64_t polled_ns;       /* KVM's count of halt polling; KP_UNKNOWN until it has been read. */
-    uint64_t unpolled_ticks;  /* Its vCPUs' system time since then. */
+    KpVmReader *reader;      /* NULL without evidence. */
+    uint64_t polled_ns;      /* KVM's count of halt polling; KP_UNKNOWN until it has been read. */
+    uint64_t unpolled_ticks; /* Its vCPUs' system time since then. */
+    bool has_cpu_clock;
+    clockid_t cpu_clock;
     uint64_t unlisted_run_ns; /* The process's CPU time, less that of `threads`. */
     bool split_locks;
     bool waits; /* A thread waited in the last interval, so its settings matter. */

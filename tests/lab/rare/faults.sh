@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# hosts: on request
+# hosts: amd64-6.1
 # Faults that take long to stage, for every command that attaches to VMs.
 
 teardown() {
