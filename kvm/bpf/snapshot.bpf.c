@@ -22,6 +22,7 @@ const volatile bool want_stacks;
 const volatile bool want_tasks;
 const volatile bool want_exits;
 const volatile bool is_svm;
+const volatile bool reads_take_a_lock;
 const volatile bool read_sp;
 const volatile bool copy_from_sp;
 const volatile __u64 wakeup_bytes;
@@ -377,7 +378,9 @@ int take_snapshot(struct bpf_perf_event_data_kern *context)
     } else {
         return KEEP_SAMPLE;
     }
-    read_guest(thread->vm, vcpu, snapshot);
+    /* The host code that a sample interrupts may hold that lock. */
+    if (!reads_take_a_lock || snapshot->flags & KP_SNAPSHOT_IN_GUEST)
+        read_guest(thread->vm, vcpu, snapshot);
     snapshot->tid = tid;
     snapshot->time_ns = sample_time(context);
     send(snapshot);

@@ -5,6 +5,7 @@
 #include <linux/perf_event.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -137,12 +138,25 @@ static bool has_svm(void)
 #endif
 }
 
+bool kp_snapshots_reads_take_a_lock(const char *release, const char *version)
+{
+    /* Debian's release hides the last number. */
+    const char *debian = strstr(version, "Debian ");
+    const char *real = debian ? debian + strlen("Debian ") : release;
+
+    return (strverscmp(real, "5.19") >= 0 && strverscmp(real, "6.1.36") < 0) ||
+           (strverscmp(real, "6.2") >= 0 && strverscmp(real, "6.3.10") < 0);
+}
+
 static void set_constants(KpSnapshots *snapshots)
 {
     const KpSnapshotOptions *options = &snapshots->options;
     struct kp_snapshot_bpf *bpf = snapshots->bpf;
     bool is_svm = has_svm();
+    struct utsname host;
 
+    uname(&host);
+    bpf->rodata->reads_take_a_lock = kp_snapshots_reads_take_a_lock(host.release, host.version);
     bpf->rodata->want_stacks = options->stacks;
     bpf->rodata->want_tasks = options->tasks;
     bpf->rodata->want_exits = options->exits;

@@ -24,6 +24,12 @@ typedef struct {
 
 typedef struct KpSnapshots KpSnapshots;
 
+/*
+ * Whether bpf_probe_read_user() can take vmap_area_lock on this kernel, as it does with hardened
+ * user copies from Linux 5.19 until 6.1.36 and 6.3.10. No feature tells, so the version must.
+ */
+bool kp_snapshots_reads_take_a_lock(const char *release, const char *version);
+
 KpSnapshots *kp_snapshots_new(const KpVms *vms, const KpSnapshotOptions *options, GError **error);
 /* Puts the program on a vCPU's sampling event. It lasts as long as the event. */
 bool kp_snapshots_attach(KpSnapshots *snapshots, int event_fd, GError **error);

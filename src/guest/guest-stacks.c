@@ -418,7 +418,7 @@ static void note_totals(KpGuestStacks *stacks)
     uint64_t n_dropped = kp_snapshots_n_dropped(stacks->snapshots);
     g_autofree char *dropped =
         g_strdup_printf("%" PRIu64 " samples lack their guest stack, task or exit: those came "
-                        "faster than they were read\nLower -F, or name fewer VMs.",
+                        "too fast, or at the same instant\nLower -F, or name fewer VMs.",
                         n_dropped);
     g_autofree char *compared =
         g_strdup_printf("without their stack pointer, %" PRIu64 " of %" PRIu64 " guest stacks were "
