@@ -1,91 +1,78 @@
 #!/bin/bash
-# What profiling costs a guest at the default rate, and how its stacks compare with the guest's own perf.
-# It boots the lab, so the times are an emulator's. "stacks.sh inside [PART]" is what runs there.
+# What profiling costs a guest at the default rate, once the profiler has settled. It boots the lab,
+# so the times are an emulator's. "stacks.sh inside [GUEST TWIN]" is what runs there.
+#
+# Two like guests share one CPU and do the same work, and only one is profiled. The ratio of their
+# progress does not follow the machine's speed. The profiler has the other CPU.
 set -euo pipefail
 
-ROUNDS=${ROUNDS:-5}
-READER='dd if=/dev/urandom of=/dev/null bs=64k'
+export ROUNDS=${ROUNDS:-11}
 
-# Prints the milliseconds that the guest takes for a fixed amount of work in its kernel.
-work() {
-    local start=$EPOCHREALTIME
-    guest sh vm3 "$READER count=1000 2>/dev/null"
-    echo $(((${EPOCHREALTIME/./} - ${start/./}) / 1000))
+# Prints, for each round, the bytes that a guest's load reads in a hundredth of a second.
+progress() {
+    # shellcheck disable=SC2016
+    guest sh "$1" 'io=/proc/$(pidof load-kernel)/io
+        for _ in $(seq '"$ROUNDS"'); do
+            read -r _ before <$io; read -r start _ </proc/uptime
+            sleep 1
+            read -r _ after <$io; read -r end _ </proc/uptime
+            echo $(((after - before) / (${end/./} - ${start/./})))
+        done'
 }
 
-# work_under LABEL [RECORD-OPTION]...
-work_under() {
-    kvmprof record -d vm3 -o "$RANDOM.data" "${@:2}" -- \
-        bash -c "$(declare -p READER) && $(declare -f work) && work" >>"$1.ms" 2>/dev/null
+# Prints the nanoseconds that these processes have run, and their share of memory in KiB.
+usage() {
+    local pid
+    for pid; do cat "/proc/$pid"/task/*/schedstat "/proc/$pid/smaps_rollup"; done |
+        awk '/^[0-9]+ / { ns += $1 } /^Pss:/ { kib += $2 } END { printf "%.0f %d\n", ns, kib }'
 }
 
-work_under_perf() {
-    perf kvm --host --guest record -q -e cpu-clock -F 499 -p "$(guest pid vm3)" -o perf.data -- \
-        bash -c "$(declare -p READER) && $(declare -f work) && work" >>perf.ms 2>/dev/null
+# Runs as the profiler's child. Prints each round's ratio, and then what the profiler used.
+measure() {
+    local pids=("$PPID") pid before after kib start
+    sleep 3
+    for pid in $(<"/proc/$PPID/task/$PPID/children"); do ((pid == $$)) || pids+=("$pid"); done
+    read -r before _ < <(usage "${pids[@]}")
+    start=${EPOCHREALTIME/./}
+    progress "$TWIN" >twin &
+    progress "$GUEST" >profiled
+    wait $!
+    paste twin profiled | awk '{ print $1 / $2 }'
+    read -r after kib < <(usage "${pids[@]}")
+    echo "$(((after - before) / (${EPOCHREALTIME/./} - start))) $kib"
 }
 
-median() {
-    sort -n "$1.ms" | sed -n "$(((ROUNDS + 1) / 2))p"
-}
-
-slowdown() {
-    for _ in $(seq "$ROUNDS"); do
-        work >>alone.ms
-        work_under_perf
-        work_under flat
-        work_under stacks -g
-        work_under tasks -g --guest-tasks
-        KVMPROF_HIDE_SP=1 work_under hidden -g
-    done
-    echo "the guest's time for the same work, median of $ROUNDS:"
-    while IFS=: read -r name label; do
-        printf '  %-36s %6d ms %+6.1f%%\n' "$label" "$(median "$name")" \
-            "$(jq -n "100 * ($(median "$name") / $(median alone) - 1)")"
-    done <<'END'
-alone:not profiled
-perf:perf kvm record, at the same rate
-flat:record
-stacks:record -g
-tasks:record -g --guest-tasks
-hidden:record -g, as on an Intel host
-END
-}
-
-# Reads folded stacks, and prints the share of the reader's samples at or below each function.
-totals() {
-    awk '!/get_random_bytes_user/ { next }
-        { all += $NF }
-        /chacha_block_generic/ { block += $NF }
-        /chacha_permute/ { permute += $NF }
-        /_copy_to_iter/ { copy += $NF }
-        END { printf "%8d %20.1f%% %14.1f%% %13.1f%%\n", all, 100 * block / all,
-                     100 * permute / all, 100 * copy / all }'
-}
-
-agreement() {
-    local release=$1
-    guest start tools --kernel="$release" --tools --memory=384
-    guest sh tools "$READER >/dev/null 2>&1 &"
-    kvmprof record -d tools -g --guest-only --duration 5 -o "$release.data" 2>/dev/null
-    printf 'Linux %-12s %8s %21s %15s %14s\n' "$release" samples chacha_block_generic \
-        chacha_permute _copy_to_iter
-    printf '  %-17s' kvmprof
-    kvmprof report -i "$release.data" --format folded | totals
-    printf '  %-17s' "the guest's perf"
-    guest sh tools "chroot /mnt sh -c 'perf record -q -a -g -e cpu-clock -F 251 -o - sleep 6 |
-        perf script -i - -F ip,sym' 2>/dev/null" |
-        awk -v RS= '{ gsub(/[ \t\n]+/, ";"); print $0, 1 }' | totals
-    guest stop tools
+# row LABEL PROFILER...
+row() {
+    "${@:2}" bash -ec measure >rounds 2>log || { cat log >&2 && exit 1; }
+    [[ -e alone ]] || cp rounds alone
+    jq -rn --slurpfile rounds rounds --slurpfile alone alone '
+        def quartile(n): .[:-2] | sort | .[(length - 1) * n / 4 | round];
+        (2, 1, 3) as $n | 100 * (($rounds | quartile($n)) / ($alone | quartile(2)) - 1),
+        if $n == 3 then $rounds[-2] / 10, $rounds[-1] / 1024 else empty end' |
+        xargs printf '%-34s %+7.1f%% %+6.1f to %+5.1f%% %7.1f%% %6.0f MiB\n' "$1"
 }
 
 if [[ ${1-} != inside ]]; then
-    exec "$(dirname "$0")/../lab/run" --guest vm3=idle -- bash /src/tests/bench/stacks.sh inside
+    exec "$(dirname "$0")/../lab/run" --guest vm1=idle --guest vm3=idle -- \
+        env ROUNDS="$ROUNDS" bash /src/tests/bench/stacks.sh inside
 fi
+export GUEST=${2-vm3} TWIN=${3-vm1}
+export -f progress usage measure
 cd "$(mktemp -d)"
-if (($# > 1)); then
-    "${@:2}"
-else
-    slowdown
-    agreement 6.1
-    agreement 6.12
-fi
+for name in "$GUEST" "$TWIN"; do
+    guest pin "$name" 0 0
+    guest load "$name" kernel 0
+done
+taskset -pc 1 $$ >/dev/null
+record=(kvmprof record -d "$GUEST" -o kvmprof.data)
+
+echo "The guest's slowdown as the median of $ROUNDS rounds, and what the profiler itself uses"
+printf '%-34s %8s %16s %8s %10s\n' profiler slowdown 'middle half' CPU memory
+row none timeout 100
+row 'perf kvm record' perf kvm --host --guest record -e cpu-clock -F 499 -p "$(guest pid "$GUEST")" \
+    -o perf.data --
+row record "${record[@]}" --
+row 'record -g' "${record[@]}" -g --
+row 'record -g --guest-tasks' "${record[@]}" -g --guest-tasks --
+row 'record -g, as on an Intel host' env KVMPROF_HIDE_SP=1 "${record[@]}" -g --
