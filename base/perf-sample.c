@@ -122,7 +122,7 @@ static uint64_t config_of(const struct perf_event_attr *attr)
     return generic ? attr->config & UINT32_MAX : attr->config;
 }
 
-bool kp_perf_attrs_are_halves(const struct perf_event_attr *a, const struct perf_event_attr *b)
+static bool are_halves(const struct perf_event_attr *a, const struct perf_event_attr *b)
 {
     bool other_side =
         (a->exclude_host && b->exclude_guest) || (a->exclude_guest && b->exclude_host);
@@ -134,7 +134,7 @@ bool kp_perf_attrs_are_halves(const struct perf_event_attr *a, const struct perf
            a->config1 == b->config1 && (other_side || other_cores);
 }
 
-void kp_event_names_add(GPtrArray *names, unsigned event, const char *name)
+static void add_name(GPtrArray *names, unsigned event, const char *name)
 {
     if (event == names->len) {
         g_ptr_array_add(names, g_strdup(name));
@@ -142,4 +142,17 @@ void kp_event_names_add(GPtrArray *names, unsigned event, const char *name)
     }
     g_autofree char *earlier = names->pdata[event];
     names->pdata[event] = g_strdup_printf("%.200s + %s", earlier, name);
+}
+
+uint8_t kp_event_number(KpNumberedEvent *events, size_t index, GPtrArray *names, const char *name)
+{
+    bool clashes[UINT8_MAX + 1] = {false};
+    uint8_t number = 0;
+
+    for (size_t i = 0; i < index; i++)
+        clashes[events[i].number] |= !are_halves(events[i].attr, events[index].attr);
+    while (number < UINT8_MAX && clashes[number])
+        number++;
+    add_name(names, number, name);
+    return events[index].number = number;
 }

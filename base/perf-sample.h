@@ -71,7 +71,13 @@ void kp_perf_sample_settle_side(KpSample *sample, const struct perf_event_attr *
  */
 void kp_perf_sample_settle_guest_mode(KpSample *sample, KpMode *last_seen);
 
-/* Whether two events count one thing and never at once: on two sides, or on two kinds of core. */
-bool kp_perf_attrs_are_halves(const struct perf_event_attr *a, const struct perf_event_attr *b);
-/* Adds an event's name at the end of `names`, or joins it to its other half's as "A + B". */
-void kp_event_names_add(GPtrArray *names, unsigned event, const char *name);
+typedef struct {
+    const struct perf_event_attr *attr;
+    uint8_t number;
+} KpNumberedEvent;
+
+/*
+ * Numbers events[index], after those before it, and adds its name to `names`. Events share a number
+ * if they count one thing and never at once: on two sides, or on two kinds of core.
+ */
+uint8_t kp_event_number(KpNumberedEvent *events, size_t index, GPtrArray *names, const char *name);

@@ -135,18 +135,16 @@ static bool try_open(KpPlannedEvent *event, GError **error)
 static void number_events(GPtrArray *names, const GArray *parsed, uint8_t *numbers)
 {
     const KpEvent *events = (const KpEvent *)parsed->data;
-    bool numbered[MAX_PLANNED_EVENTS] = {false};
+    KpNumberedEvent numbered[MAX_PLANNED_EVENTS];
+    bool seen[MAX_PLANNED_EVENTS] = {false};
 
     for (unsigned i = 0; i < parsed->len; i++) {
-        unsigned half = 0;
+        unsigned written = events[i].written;
 
-        if (numbered[events[i].written])
-            continue;
-        numbered[events[i].written] = true;
-        while (half < i && !kp_perf_attrs_are_halves(&events[half].attr, &events[i].attr))
-            half++;
-        numbers[events[i].written] = half < i ? numbers[events[half].written] : names->len;
-        kp_event_names_add(names, numbers[events[i].written], events[i].name);
+        numbered[i] = (KpNumberedEvent){&events[i].attr, numbers[written]};
+        if (!seen[written])
+            numbers[written] = kp_event_number(numbered, i, names, events[i].name);
+        seen[written] = true;
     }
 }
 

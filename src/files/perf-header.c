@@ -240,15 +240,13 @@ GPtrArray *kp_perf_header_number_events(KpPerfHeader *header)
 {
     GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
     KpPerfAttr **attrs = (KpPerfAttr **)header->attrs->pdata;
+    g_autofree KpNumberedEvent *numbered = g_new(KpNumberedEvent, header->attrs->len);
 
     for (unsigned i = 0; i < header->attrs->len; i++) {
         g_autofree char *name = name_of(attrs[i]);
-        unsigned half = 0;
 
-        while (half < i && !kp_perf_attrs_are_halves(&attrs[half]->attr, &attrs[i]->attr))
-            half++;
-        attrs[i]->event = half < i ? attrs[half]->event : MIN(names->len, UINT8_MAX);
-        kp_event_names_add(names, attrs[i]->event, name);
+        numbered[i].attr = &attrs[i]->attr;
+        attrs[i]->event = kp_event_number(numbered, i, names, name);
     }
     return names;
 }

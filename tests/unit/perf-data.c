@@ -223,6 +223,23 @@ Test(perf_sample, a_hybrid_host_joins_only_events_with_the_same_modifiers)
         {{.config = core, .exclude_guest = 1}, {.config = atom}, false},
     };
 
-    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
-        cr_assert_eq(kp_perf_attrs_are_halves(&cases[i].a, &cases[i].b), cases[i].want, "%zu", i);
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
+        KpNumberedEvent events[] = {{&cases[i].a}, {&cases[i].b}};
+
+        kp_event_number(events, 0, names, "a");
+        cr_assert_eq(kp_event_number(events, 1, names, "b") == 0, cases[i].want, "%zu", i);
+    }
+}
+
+Test(perf_sample, no_side_is_counted_twice_in_one_profile)
+{
+    const struct perf_event_attr guest = {.exclude_host = 1}, host = {.exclude_guest = 1};
+    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
+    KpNumberedEvent events[] = {{&guest}, {&host}, {&host}};
+
+    cr_assert_eq(kp_event_number(events, 0, names, "cycles:G"), 0);
+    cr_assert_eq(kp_event_number(events, 1, names, "cycles:H"), 0);
+    cr_assert_eq(kp_event_number(events, 2, names, "cycles:H"), 1);
+    cr_assert_str_eq(names->pdata[0], "cycles:G + cycles:H");
 }
