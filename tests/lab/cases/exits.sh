@@ -72,9 +72,9 @@ test_agrees_with_kvm_and_keeps_halts_and_waits_apart() {
 test_names_the_guest_function_live_and_from_a_recording() {
     guest load vm3 vmm
     kvmprof exits -d vm3 --by function --duration 2 --format json >live.json
-    kvmprof record -d vm3 --duration 3 -o exits.data
+    kvmprof record -d vm3 --duration 5 -o exits.data
     kvmprof exits -i exits.data --by function --format json >whole.json
-    kvmprof exits -i exits.data --by target --time 1,2 --format json >part.json
+    kvmprof exits -i exits.data --by target --time 2,4 --format json >part.json
     jq -s . live.json whole.json >both.json
     check both.json 'all(.[].vms[0]; [.functions[] | select(.reason == "io")][0].symbol == "pci_conf1_read")'
     check part.json --slurpfile whole whole.json '.vms[0] | .count < $whole[0].vms[0].count
