@@ -134,7 +134,8 @@ static void read_disk(KpHostReader *reader, char *at, uint64_t wall_ns)
     read_numbers(&at, number, G_N_ELEMENTS(number));
     at += strspn(at, " ");
     const char *name = strsep(&at, " ");
-    if (!at)
+    /* Older kernels give all paths of multipath NVMe disks the number 0:0. */
+    if (!at || !number[0])
         return;
     read_numbers(&at, fields, N_FIELDS);
 

@@ -27,14 +27,20 @@ GArray *kp_io_stat_parse(const char *text)
 {
     GArray *disks = g_array_new(FALSE, FALSE, sizeof(KpDiskUse));
 
-    for (char *at = (char *)text; g_ascii_isdigit(*at); at += *at == '\n') {
+    for (char *at = (char *)text; *at; at += *at == '\n') {
         KpDiskUse use = KP_DISK_USE__INIT;
-        uint64_t major = strtoull(at, &at, 10);
 
-        use.device = kp_device_number(major, strtoull(at + (*at == ':'), NULL, 10));
-        use.bytes = kp_assigned_number(at, " rbytes=") + kp_assigned_number(at, " wbytes=");
+        /* Some kernels do not end the line of an unused disk, so the last number counts. */
+        for (; g_ascii_isdigit(*at); at += *at == ' ') {
+            uint64_t major = strtoull(at, &at, 10);
+
+            use.device = kp_device_number(major, *at == ':' ? strtoull(at + 1, &at, 10) : 0);
+        }
+        use.bytes = kp_assigned_number(at, "rbytes=") + kp_assigned_number(at, " wbytes=");
         use.requests = kp_assigned_number(at, " rios=") + kp_assigned_number(at, " wios=");
-        g_array_append_val(disks, use);
+        /* A path of a multipath NVMe disk is "(unknown)". */
+        if (use.device)
+            g_array_append_val(disks, use);
         at = strchrnul(at, '\n');
     }
     return disks;

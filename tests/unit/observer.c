@@ -8,6 +8,7 @@
 #include "kvm/observer/ledger.h"
 #include "kvm/observer/split-locks.h"
 #include "kvm/observer/taps.h"
+#include "kvm/observer/vm-load.h"
 #include "kvm/procfs.h"
 #include "tests/unit/test.h"
 
@@ -268,6 +269,32 @@ Test(quotas, are_found_above_a_thread_and_shared_by_delay, .init = make_root, .f
     cr_assert_eq(kp_quotas_throttled_ns(over, 600 * MS), 300 * MS);
     cr_assert_str_eq(kp_quotas_binding(over)->cgroup, "/m");
     cr_assert(kp_quotas_binding(over)->is_biting);
+}
+
+Test(vm_load, io_stat_has_nameless_disks_and_unended_lines)
+{
+    g_autoptr(GArray) disks = kp_io_stat_parse("(unknown) rbytes=0 wbytes=0 rios=6 wios=0\n"
+                                               "259:3 rbytes=10 wbytes=20 rios=1 wios=2\n"
+                                               "7:7 7:6 8:16 rbytes=40 wbytes=0 rios=4 wios=0\n"
+                                               "7:1 \n");
+    const KpDiskUse *use = (const KpDiskUse *)disks->data;
+
+    cr_assert_eq(disks->len, 3);
+    cr_assert(use[0].device == kp_device_number(259, 3) && use[0].bytes == 30);
+    cr_assert(use[1].device == kp_device_number(8, 16) && use[1].bytes == 40);
+    cr_assert(use[0].requests == 3 && use[1].requests == 4 && use[2].requests == 0);
+}
+
+Test(host_load, idle_nvme_paths_are_not_one_busy_disk, .init = make_root, .fini = remove_root)
+{
+    g_autoptr(KpHostReader) reader = kp_host_reader_new(root, true);
+    KpHostHints hints;
+
+    put("proc/diskstats", "   0   0 nvme0c0n1 10 0 0 10 10 0 0 10 0 100 0\n"
+                          "   0   0 nvme1c1n1 90 0 0 90 90 0 0 90 0 9000 0\n");
+    kp_host_reader_read(reader, KP_NS_PER_S, &hints);
+    cr_assert_eq(kp_host_reader_read(reader, KP_NS_PER_S, &hints)->n_disks, 0);
+    cr_assert_not(hints.disks_matter);
 }
 
 Test(host_load, reads_cpus_disks_and_topology, .init = make_root, .fini = remove_root)
