@@ -22,6 +22,7 @@ static const Vmm vmms[] = {
     {"crosvm*", "crosvm", "name"},
     {"lkvm*", "kvmtool", "name"},
     {"stratovirt*", "stratovirt", "name"},
+    {"runsc-sandbox", "gvisor", NULL},
 };
 
 static const Vmm *vmm_named(const char *name)
