@@ -30,7 +30,8 @@ test_exits_halts_and_waits() {
     guest load vm3 user
     guest pin vm2 1
     guest pin vm3 1
-    kvmprof exits -d vm2 --by counter --duration 3 --format json >exits.json
+    kvmprof exits -d vm2 --by counter --slower-than 1h --no-guest-memory --duration 3 \
+        --format json >exits.json
     # shellcheck disable=SC2016
     check exits.json '.vms[0] | (.counters[] | select(.name == "halt_exits").count) as $kvm
         | ([.exits[].waiting_s] | add) > 0.05
