@@ -73,5 +73,5 @@ test_answers_with_a_frozen_qemu_and_no_libvirtd() {
 }
 
 test_vms_that_come_and_go_leave_nothing_behind() {
-    bash /src/tests/lab/soak.sh 1
+    bash /src/tests/lab/soak.sh 1 6
 }
