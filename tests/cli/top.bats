@@ -167,6 +167,15 @@ listed_are() {
     exec {writer}>&-
 }
 
+@test "a storm of keys that open, record and close leaves it whole" {
+    options=--no-guest-memory start
+    for _ in 1 2 3 4 5; do terminal send-keys Enter r Down r c c r Enter r BSpace; done
+    terminal send-keys / nothing Enter r
+    shows 'No VM matches'
+    terminal send-keys q
+    shows '^status 0'
+}
+
 @test "a terminal that cannot move its cursor gets frames" {
     start TERM=dumb
     shows '4 VMs in'
