@@ -131,14 +131,30 @@ static KpStep leave_frameless_function(KpWalk *walk, const Record *record)
     return KP_STEP_LOST;
 }
 
+/* At a handler's first instruction, the stack has only what the processor pushed. */
+static KpStep leave_entry_code(KpWalk *walk)
+{
+    uint64_t sp = walk->registers[KP_REGISTER_SP];
+    bool is_handler = g_str_has_prefix(walk->function.name, "asm_exc_") ||
+                      g_str_has_prefix(walk->function.name, "asm_sysvec");
+
+    if (!is_handler || walk->ip != walk->function.address || !kp_walk_knows(walk, KP_REGISTER_SP))
+        return KP_STEP_LOST;
+    /* It aligned the stack first, and pushed five words, or six with an error code. */
+    return kp_walk_interrupt(walk, sp | WORD_BYTES, true);
+}
+
 KpStep kp_step_x86_frame(KpWalk *walk)
 {
     uint64_t fp = walk->registers[KP_REGISTER_FP];
     Record record;
 
-    /* Entry code, once it has called something, marks its pt_regs by the lowest bit. */
-    if (kp_walk_in_entry_text(walk) && walk->was_interrupted)
+    /* There the stack pointer can be one task's, and the frame pointer the other's. */
+    if (walk->function.address == walk->unwinder->task_switch)
         return KP_STEP_LOST;
+    if (kp_walk_in_entry_text(walk) && walk->was_interrupted)
+        return leave_entry_code(walk);
+    /* Entry code, once it has called something, marks its pt_regs by the lowest bit. */
     if (fp & 1)
         return kp_walk_in_entry_text(walk) && kp_walk_load_registers(walk, fp - 1)
                    ? kp_walk_interrupt(walk, fp - 1 + KP_X86_INTERRUPT_FRAME_OFFSET, true)

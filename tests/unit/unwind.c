@@ -420,6 +420,32 @@ Test(x86_frames, follow_a_system_call_and_an_interrupt)
     expect(scene, k.handler + BODY, 0, "entry_SYSCALL_64;dispatch;read;asm_sysvec;sysvec;");
 }
 
+Test(x86_frames, leave_the_first_instruction_of_a_handler)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, NO_ORC);
+    SceneKernel k = scene_add_kernel(scene);
+
+    scene_finish(scene);
+    x86_frame(scene, k.entry + 32, k.dispatch);
+    scene->sp &= ~UINT64_C(15);
+    uint64_t frame = scene_push_registers(scene, k.dispatch + BODY, FP) + 128;
+    expect(scene, k.interrupt, frame, "entry_SYSCALL_64;dispatch;");
+    expect(scene, k.interrupt, frame - 8, "entry_SYSCALL_64;dispatch;");
+    expect(scene, k.interrupt + 8, frame, "?");
+}
+
+Test(x86_frames, give_nothing_while_tasks_are_switched)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, NO_ORC);
+    SceneKernel k = scene_add_kernel(scene);
+    uint64_t switcher = scene_function(scene, "__switch_to_asm", 0);
+
+    scene_finish(scene);
+    x86_frame(scene, k.entry + 32, k.dispatch);
+    scene_push(scene, scene_call(scene, k.dispatch + 32, switcher), 56);
+    expect(scene, switcher + BODY, 0, "?");
+}
+
 Test(x86_frames, keep_the_caller_of_a_function_without_one)
 {
     g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, NO_ORC);
