@@ -89,7 +89,7 @@ inside-small() {
     check_reader reader reader
     guest stop reader
     boot_small mixed "$(mixed_load)"
-    check_mixed_load mixed 85
+    check_mixed_load mixed 95
     guest stop mixed
 }
 
