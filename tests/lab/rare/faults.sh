@@ -96,13 +96,10 @@ test_top_follows_vcpus_and_host_cpus_that_come_and_go() {
     guest load vm3 user
     kvmprof top --interval 300ms --format json >top.json &
     wait_for 30 test -s top.json
-    local n_vcpus
-    n_vcpus=$(head -n 1 top.json | jq '.vms[] | select(.name == "vm1").n_vcpus')
-    ((n_vcpus == 2)) || skip "vm1 has had a vCPU added"
-    virsh setvcpus vm1 3
-    wait_for 20 latest 'any(.vms[]; .name == "vm1" and .n_vcpus == 3)'
-    virsh setvcpus vm1 2
-    wait_for 20 latest 'any(.vms[]; .name == "vm1" and .n_vcpus == 2)'
+    for n_vcpus in 3 2 3 2; do
+        virsh setvcpus vm1 $n_vcpus
+        wait_for 20 latest "any(.vms[]; .name == \"vm1\" and .n_vcpus == $n_vcpus)"
+    done
     echo 0 >/sys/devices/system/cpu/cpu1/online
     sleep 1
     wait_for 20 latest 'any(.vms[]; .name == "vm3" and .cpu > 0.3 and .cpu < 1.2)'
