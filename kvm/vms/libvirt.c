@@ -324,7 +324,8 @@ bool kp_libvirt_wait(KpLibvirt *libvirt, GError **error)
         if (!g_cond_wait_until(&libvirt->changed, &libvirt->lock, libvirt->deadline_us))
             return kp_fail(error, KP_ERROR_FAILED,
                            "libvirtd does not answer\n"
-                           "Restart it, which leaves VMs running: systemctl restart libvirtd.");
+                           "Restart it, which leaves VMs running: systemctl restart libvirtd "
+                           "(or virtqemud).");
     if (libvirt->error)
         g_propagate_error(error, g_error_copy(libvirt->error));
     return !libvirt->error;
