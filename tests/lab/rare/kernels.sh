@@ -26,10 +26,9 @@ test_monitor() { borrow monitor test_blames_a_neighbour_and_captures_the_victim;
 
 # Linux 5.10's own total is no reference: it has one more than kvm_exit for each timer write.
 test_exits_halts_and_waits() {
+    virsh -q 'vcpupin vm2 0 1; vcpupin vm3 0 1; schedinfo vm3 cpu_shares=2000' >/dev/null
     guest load vm2 naps
     guest load vm3 user
-    guest pin vm2 1
-    guest pin vm3 1
     kvmprof exits -d vm2 --by counter --slower-than 1h --no-guest-memory --duration 3 \
         --format json >exits.json
     # shellcheck disable=SC2016
