@@ -222,7 +222,8 @@ static void check_stacks(GArray *checks, const KpVms *vms)
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(KpSnapshots) snapshots = kp_snapshots_new(
-        vms, &(KpSnapshotOptions){.stacks = true, .tasks = true, .exits = true}, &error);
+        vms, &(KpSnapshotOptions){.stacks = true, .tasks = true, .exits = true, .max_guests = 1},
+        &error);
 
     add_outcome(checks, "bpf_stacks", error, "guest stacks and tasks can be taken");
 }
