@@ -28,4 +28,4 @@ against() {
 
 against 10000 symbol
 against 5000000 symbol
-against 1000 srcline
+against 100 srcline
