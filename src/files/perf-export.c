@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "src/files/perf-layout.h"
+#include "src/profile/interner.h"
 #include "src/profile/paths.h"
 
 #define MISC_BUILD_ID_SIZE (1 << 15)
@@ -38,9 +39,10 @@ struct KpPerfExport {
     const KpProfile *profile;
     KpProfileFilter filter;
     KpRoster *roster;
-    GArray *guests;      /* Guest, by VM */
-    GPtrArray *kernels;  /* KpKernelRecord */
-    GPtrArray *mappings; /* KpMappingRecord */
+    GArray *guests;       /* Guest, by VM */
+    GPtrArray *kernels;   /* KpKernelRecord */
+    GPtrArray *mappings;  /* KpMappingRecord */
+    KpInterner addresses; /* A VM, and an address in its kernel. */
     FILE *samples;
     uint64_t samples_bytes;
 };
@@ -112,6 +114,13 @@ static bool is_of_another_kernel(KpPerfExport *export, uint32_t vm, const KpSamp
     return other;
 }
 
+static void keep_addresses(KpPerfExport *export, uint32_t vm, const KpSample *sample)
+{
+    kp_interner_add(&export->addresses, (uint64_t[]){vm, sample->address}, 2);
+    for (size_t i = 0; i < sample->n_kernel_callers; i++)
+        kp_interner_add(&export->addresses, (uint64_t[]){vm, sample->kernel_callers[i]}, 2);
+}
+
 static void take_sample(KpPerfExport *export, const KpSample *sample)
 {
     const KpThreadRecord *thread = kp_roster_thread(export->roster, sample->thread);
@@ -123,6 +132,8 @@ static void take_sample(KpPerfExport *export, const KpSample *sample)
     size_t size_bytes = offsetof(Sample, n_chain);
 
     guest_of(export, thread->vm)->sampled = true;
+    if (sample->mode == KP_MODE_GUEST_KERNEL && !nameless)
+        keep_addresses(export, thread->vm, sample);
     out.address = nameless ? 0 : sample->address;
     out.pid = kp_roster_vm(export->roster, thread->vm)->pid;
     out.tid = thread->tid;
@@ -199,15 +210,14 @@ static GString *padded(const char *name)
     return bytes;
 }
 
-/* A record, unlike a build id, ends with a sample's ids and time. Its body starts with those ids.
- */
+/* A record, unlike a build id, ends with a sample's pid and tid, which are at `ids`, and a time. */
 static void append_record(GString *bytes, uint32_t type, uint16_t misc, const void *body,
-                          size_t body_bytes, const char *name)
+                          size_t body_bytes, const char *name, const void *ids)
 {
     g_autoptr(GString) tail = padded(name);
 
-    if (type != BUILD_ID_ENTRY) {
-        g_string_append_len(tail, body, 2 * sizeof(int32_t));
+    if (ids) {
+        g_string_append_len(tail, ids, 2 * sizeof(int32_t));
         APPEND(tail, (uint64_t){0});
     }
     struct perf_event_header header = {type, misc, sizeof header + body_bytes + tail->len};
@@ -233,7 +243,7 @@ static void append_mmap(GString *bytes, KpMode mode, int32_t pid, const uint64_t
         uint64_t start, size_bytes, offset;
     } body = {pid, MAX(pid, 0), place[0], place[1], place[2]};
 
-    append_record(bytes, PERF_RECORD_MMAP, cpumodes[mode], &body, sizeof body, name);
+    append_record(bytes, PERF_RECORD_MMAP, cpumodes[mode], &body, sizeof body, name, &body);
 }
 
 static void append_build_id(GString *bytes, KpMode mode, int32_t pid, ProtobufCBinaryData id,
@@ -247,7 +257,7 @@ static void append_build_id(GString *bytes, KpMode mode, int32_t pid, ProtobufCB
     if (id.len)
         memcpy(body.id, id.data, body.id_bytes);
     append_record(bytes, BUILD_ID_ENTRY, cpumodes[mode] | MISC_BUILD_ID_SIZE, &body, sizeof body,
-                  name);
+                  name, NULL);
 }
 
 /* The parts of the file that describe its samples. */
@@ -257,7 +267,7 @@ typedef struct {
     bool several_guests;
 } Description;
 
-/* The pid by which perf knows a machine. --guestkallsyms is for 0, and --guestmount for others. */
+/* The pid by which perf knows a machine, if it is to get maps. --guestkallsyms is for 0. */
 static bool machine_of(KpPerfExport *export, const Description *description, KpSpace space,
                        int32_t *pid)
 {
@@ -268,9 +278,10 @@ static bool machine_of(KpPerfExport *export, const Description *description, KpS
         return true;
     if (!vm || !guest_of(export, space.vm)->sampled)
         return false;
-    *pid = space.mode == KP_MODE_HOST_USER || description->several_guests ? vm->pid : 0;
+    *pid = space.mode == KP_MODE_HOST_USER ? vm->pid : 0;
     return space.mode == KP_MODE_HOST_USER ||
-           (space.mode == KP_MODE_GUEST_KERNEL && guest_of(export, space.vm)->boot == space.boot);
+           (space.mode == KP_MODE_GUEST_KERNEL && !description->several_guests &&
+            guest_of(export, space.vm)->boot == space.boot);
 }
 
 static void describe_kernel(KpPerfExport *export, const KpKernelRecord *kernel,
@@ -281,16 +292,13 @@ static void describe_kernel(KpPerfExport *export, const KpKernelRecord *kernel,
 
     if (!*kernel->anchor_symbol || !machine_of(export, description, space, &pid))
         return;
-    g_autofree char *image = pid > 0    ? g_strdup_printf("[guest.kernel.kallsyms.%d]", pid)
-                             : pid == 0 ? g_strdup("[guest.kernel.kallsyms]")
-                                        : g_strdup("[kernel.kallsyms]");
+    const char *image = pid == HOST_PID ? "[kernel.kallsyms]" : "[guest.kernel.kallsyms]";
     g_autofree char *name = g_strconcat(image, kernel->anchor_symbol, NULL);
     uint64_t start = kernel->anchor_address;
 
     append_mmap(description->records, space.mode, pid,
                 (uint64_t[]){start, kernel->text_size ?: ~start, start}, name);
-    /* This entry is what makes perf create a guest. */
-    if (pid > 0 || (pid == HOST_PID && kernel->build_id.len))
+    if (pid == HOST_PID && kernel->build_id.len)
         append_build_id(description->build_ids, space.mode, pid, kernel->build_id, image);
 }
 
@@ -320,14 +328,73 @@ static void describe_threads(KpPerfExport *export, Description *description)
         const KpVmRecord *vm = kp_roster_vm(export->roster, thread->vm);
         int32_t ids[] = {vm->pid, thread->tid};
         /* perf keeps the threads of each machine apart. */
-        append_record(description->records, PERF_RECORD_COMM, 0, ids, sizeof ids, vm->name);
+        append_record(description->records, PERF_RECORD_COMM, 0, ids, sizeof ids, vm->name, ids);
         if (thread->role == KP_ROLE__VCPU)
             append_record(description->records, PERF_RECORD_COMM, PERF_RECORD_MISC_GUEST_KERNEL,
-                          ids, sizeof ids, vm->name);
+                          ids, sizeof ids, vm->name, ids);
     }
 }
 
-static void describe(KpPerfExport *export, Description *description, GPtrArray *notes)
+typedef struct {
+    uint64_t vm;
+    uint64_t address;
+} Place;
+
+static int last_place_first(const void *left, const void *right)
+{
+    const Place *a = left, *b = right;
+
+    return a->vm != b->vm ? (a->vm > b->vm) - (a->vm < b->vm)
+                          : (a->address < b->address) - (a->address > b->address);
+}
+
+/*
+ * perf takes one kallsyms file, and names the kernel maps of any further guest from the host's own.
+ * So several guests get no maps, but a record for each function, up to its last sampled address.
+ */
+static void describe_functions(KpPerfExport *export, KpNames *names, Description *description)
+{
+    g_autoptr(GArray) places = g_array_new(FALSE, FALSE, sizeof(Place));
+    Place described = {UINT64_MAX};
+    size_t n_words = 0;
+
+    for (uint32_t i = 0; i < export->addresses.count; i++)
+        g_array_append_vals(places, kp_interner_get(&export->addresses, i, &n_words), 1);
+    g_array_sort(places, last_place_first);
+    for (guint i = 0; i < places->len; i++) {
+        Place place = g_array_index(places, Place, i);
+        KpSpace space = {place.vm, guest_of(export, place.vm)->boot, KP_MODE_GUEST_KERNEL};
+        int32_t pid = kp_roster_vm(export->roster, place.vm)->pid;
+
+        if (place.vm == described.vm && place.address >= described.address)
+            continue;
+        KpName name = kp_names_lookup(names, space, place.address);
+        struct {
+            uint64_t start;
+            uint32_t size_bytes;
+            uint16_t type, flags;
+        } body = {name.start, place.address - name.start + 1, PERF_RECORD_KSYMBOL_TYPE_UNKNOWN};
+
+        if (!name.symbol)
+            continue;
+        append_record(description->records, PERF_RECORD_KSYMBOL, PERF_RECORD_MISC_GUEST_KERNEL,
+                      &body, sizeof body, name.symbol, (int32_t[]){pid, pid});
+        described = (Place){place.vm, name.start};
+    }
+}
+
+/* A build id is what makes perf keep a guest apart from the others. */
+static void describe_guests(KpPerfExport *export, Description *description)
+{
+    for (uint32_t vm = 0; vm < export->guests->len; vm++)
+        if (guest_of(export, vm)->sampled)
+            append_build_id(description->build_ids, KP_MODE_GUEST_KERNEL,
+                            kp_roster_vm(export->roster, vm)->pid, (ProtobufCBinaryData){0},
+                            "[guest.kernel.kallsyms]");
+}
+
+static void describe(KpPerfExport *export, KpNames *names, Description *description,
+                     GPtrArray *notes)
 {
     size_t n_guests = 0;
 
@@ -341,6 +408,10 @@ static void describe(KpPerfExport *export, Description *description, GPtrArray *
                                 kp_roster_vm(export->roster, vm)->name));
     }
     description->several_guests = n_guests > 1;
+    if (description->several_guests) {
+        describe_guests(export, description);
+        describe_functions(export, names, description);
+    }
     for (guint i = 0; i < export->kernels->len; i++)
         describe_kernel(export, export->kernels->pdata[i], description);
     describe_threads(export, description);
@@ -391,7 +462,7 @@ bool kp_perf_export_write(KpPerfExport *export, const KpNamedProfile *named, FIL
 
     if (fflush(export->samples) != 0 || ferror(export->samples))
         return kp_fail_file(error, "write a temporary file in", P_tmpdir);
-    describe(export, &(Description){records, build_ids}, notes);
+    describe(export, named->names, &(Description){records, build_ids}, notes);
     append_string(arch, run->machine);
     APPEND(event, ((uint32_t[]){1, ATTR_BYTES}));
     g_string_append_len(event, (const char *)&attr, ATTR_BYTES);
@@ -424,6 +495,7 @@ void kp_perf_export_free(KpPerfExport *export)
     g_array_unref(export->guests);
     g_ptr_array_unref(export->kernels);
     g_ptr_array_unref(export->mappings);
+    kp_interner_clear(&export->addresses);
     fclose(export->samples);
     g_free(export);
 }
