@@ -26,8 +26,8 @@ static char *escaped(const char *name)
 }
 
 /*
- * Samples of unequal periods are not equal, so a count is a weight in units of the mean period.
- * Rounding the running sum keeps the total exact.
+ * Samples of unequal periods are not equal, so a count is a weight in units of its VM's mean
+ * period. Rounding the running sum keeps the total exact.
  */
 typedef struct {
     double mean_period;
@@ -44,19 +44,19 @@ static int64_t next_count(Counter *counter, double weight)
     return counter->written - before;
 }
 
-static double mean_period(const KpPaths *paths)
+static double mean_period(const KpVmPaths *vm)
 {
-    KpAmount all = {0};
+    const KpVmProfile *source = vm->amount.samples ? vm->profile : vm->baseline;
+    uint64_t samples = 0;
 
-    for (guint i = 0; i < paths->vms->len; i++)
-        kp_amount_add(&all, g_array_index(paths->vms, KpVmPaths, i).amount);
-    return all.weight > 0 ? all.weight / (double)all.samples : 1;
+    for (KpMode mode = 0; source && mode < KP_N_MODES; mode++)
+        samples += source->samples[mode];
+    return samples && source->weight ? (double)source->weight / (double)samples : 1;
 }
 
 void kp_folded_write(const KpPaths *paths, FILE *out)
 {
     g_auto(GStrv) texts = g_new0(char *, kp_labels_count(paths->labels) + 1);
-    Counter now = {mean_period(paths)}, before = now;
 
     for (uint32_t i = 0; i < kp_labels_count(paths->labels); i++)
         texts[i] = escaped(kp_labels_get(paths->labels, i)->text);
@@ -64,6 +64,7 @@ void kp_folded_write(const KpPaths *paths, FILE *out)
     for (guint i = 0; i < paths->vms->len; i++) {
         const KpVmPaths *vm = &g_array_index(paths->vms, KpVmPaths, i);
         g_autofree char *title = escaped(vm->title);
+        Counter now = {mean_period(vm)}, before = now;
 
         for (guint j = 0; j < vm->paths->len; j++) {
             const KpPath *path = &g_array_index(vm->paths, KpPath, j);

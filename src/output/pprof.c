@@ -154,12 +154,15 @@ static void write_function(Writer *writer, uint32_t number)
 {
     const KpLabel *label = kp_labels_get(writer->labels, number);
     g_autofree char *file = g_build_path("/", kp_label_category(label) ?: "", label->module, NULL);
+    /* pprof merges functions by name, and the two kernels share most of theirs. */
+    g_autofree char *name = g_strconcat(
+        label->text, label->symbol && label->mode == KP_MODE_HOST_KERNEL ? " [host]" : "", NULL);
     KpPprofFunction function = KP_PPROF_FUNCTION__INIT;
     KpPprofLocation location = KP_PPROF_LOCATION__INIT;
     KpPprofLine line = KP_PPROF_LINE__INIT;
 
     function.id = location.id = line.function = number + 1;
-    function.name = string(writer, label->text);
+    function.name = string(writer, name);
     function.file = string(writer, file);
     location.mapping = MAPPING_ID;
     location.line = &line;
