@@ -4,5 +4,7 @@
 #include <glib.h>
 #include <stdint.h>
 
-/* The text of ascending uint32_t. kp_cpu_list_parse() reads it. */
+#define KP_MAX_CPUS 8192
+/* Reads a list such as "0-3,8" into ascending uint32_t. NULL if it is not one. */
+GArray *kp_cpu_list_parse(const char *text);
 char *kp_cpu_list_text(const GArray *cpus);

@@ -115,21 +115,3 @@ bool kp_task_stat_parse(const char *text, KpTaskStat *stat)
     memcpy(stat->comm, open + 1, MIN((size_t)(close - open - 1), sizeof(stat->comm) - 1));
     return true;
 }
-
-GArray *kp_cpu_list_parse(const char *text)
-{
-    g_autoptr(GArray) cpus = g_array_new(FALSE, FALSE, sizeof(uint32_t));
-    char *at = (char *)text;
-
-    for (uint64_t lowest = 0; g_ascii_isdigit(*at); at += *at == ',') {
-        uint64_t first = strtoull(at, &at, 10);
-        uint64_t last = *at == '-' ? strtoull(at + 1, &at, 10) : first;
-
-        if (first < lowest || last < first || last >= KP_MAX_CPUS)
-            return NULL;
-        for (uint32_t cpu = first; cpu <= last; cpu++)
-            g_array_append_val(cpus, cpu);
-        lowest = last + 1;
-    }
-    return *at && *at != '\n' ? NULL : g_steal_pointer(&cpus);
-}

@@ -33,7 +33,3 @@ typedef struct {
 
 /* Reads the text of /proc/PID/task/TID/stat. */
 bool kp_task_stat_parse(const char *text, KpTaskStat *stat);
-
-#define KP_MAX_CPUS 8192
-/* Reads a list such as "0-3,8" into ascending uint32_t. NULL if it is not one. */
-GArray *kp_cpu_list_parse(const char *text);

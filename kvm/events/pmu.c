@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/cpu-list.h"
 #include "base/error.h"
 #include "kvm/procfs.h"
 

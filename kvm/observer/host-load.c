@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/cpu-list.h"
 #include "kvm/counter-growth.h"
 #include "kvm/procfs.h"
 

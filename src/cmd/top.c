@@ -37,7 +37,11 @@ static bool write_samples(void *data, bool last, GError **error)
     if (!named)
         return false;
     if (stream->options->format == KP_FORMAT_JSON) {
-        kp_json_write(kp_report_json(named, &view), stdout);
+        json_object *frame = kp_report_json(named, &view);
+
+        json_object_object_add(frame, "unix_time_s",
+                               kp_json_count(g_get_real_time() / G_USEC_PER_SEC));
+        kp_json_write(frame, stdout);
     } else if (stream->options->format == KP_FORMAT_CSV) {
         kp_report_write_csv(named, &view, !stream->n_frames, stdout);
     } else {

@@ -39,7 +39,7 @@ static void advise_command(KpCase *c, const char *command, const char *text)
 static void advise_migration(KpCase *c, const KpDiagnosis *vm)
 {
     advise(c, kp_remedy_migrate(c, vm),
-           kp_say(c, "Move %s to a host with more room.", kp_say_name(c, vm->record->name)));
+           kp_say(c, "Move %s to a host with more room.", kp_say_name(c, vm->sums->label)));
 }
 
 static bool try_pinning(KpCase *c, const KpDiagnosis *vm, const GPtrArray *threads,
@@ -52,7 +52,7 @@ static bool try_pinning(KpCase *c, const KpDiagnosis *vm, const GPtrArray *threa
     g_autoptr(GArray) free_cpus = kp_free_cpus(c->host, victim, first->cpu);
     return kp_threads_load(vm, threads) <= MOST_LOAD * free_cpus->len &&
            offer(c, kp_remedy_pin(c, vm, threads, free_cpus),
-                 kp_say(c, "Move %s's %s to %s.", kp_say_name(c, vm->record->name),
+                 kp_say(c, "Move %s's %s to %s.", kp_say_name(c, vm->sums->label),
                         kp_say_threads(c, threads), kp_say_cpus(c, free_cpus)));
 }
 
@@ -85,7 +85,7 @@ static bool try_lighter_weight(KpCase *c, const KpDiagnosis *rival)
     return own && weight < theirs &&
            offer(c, kp_remedy_weigh(c, rival, weight),
                  kp_say(c, "Give %s a smaller share of the CPUs.",
-                        kp_say_name(c, rival->record->name)));
+                        kp_say_name(c, rival->sums->label)));
 }
 
 static void against_neighbour(KpCase *c)
@@ -166,7 +166,10 @@ static void against_host_task(KpCase *c)
 
 static void against_waiting(KpCase *c)
 {
-    if (c->vm->verdict == KP_VERDICT_NEIGHBOUR)
+    /* As in a damaged recording. */
+    if (!c->vm->settings)
+        advise_command(c, "why", "Where it may run is not known. Ask again on its host.");
+    else if (c->vm->verdict == KP_VERDICT_NEIGHBOUR)
         against_neighbour(c);
     else if (c->vm->verdict == KP_VERDICT_OWN_THREADS)
         against_own_threads(c);
@@ -190,7 +193,7 @@ static void against_disk_users(KpCase *c)
         return;
     }
 
-    const char *name = kp_say_name(c, heaviest->name);
+    const char *name = kp_say_name(c, heaviest->vm ? heaviest->vm->sums->label : heaviest->name);
     if (!disk) {
         advise_words(
             c, kp_say(c, "Which disk %s waits for is not known. See whether %s shares its storage.",

@@ -1,5 +1,5 @@
+#include "base/cpu-list.h"
 #include "base/time-range.h"
-#include "kvm/procfs.h"
 #include "src/diagnose/sums.h"
 
 struct KpDiagnoser {
@@ -46,6 +46,7 @@ static void vm_free(void *data)
 
     vm_reset(vm);
     kp_message_free(vm->record);
+    g_free(vm->label);
     kp_message_free(vm->settings);
     g_ptr_array_unref(vm->threads);
     g_free(vm);
@@ -153,6 +154,7 @@ static void take_record(KpSink *sink, const KpRecord *record)
     switch (record->kind_case) {
     case KP_RECORD__KIND_RUN:
         REPLACE(host->run, record->run);
+        diagnoser->range.from_ns = host->run->incident_ns;
         if (diagnoser->time_range)
             kp_time_range_parse(diagnoser->time_range, host->run, &diagnoser->range,
                                 &diagnoser->range_error);
@@ -202,12 +204,47 @@ KpSink *kp_diagnoser_sink(KpDiagnoser *diagnoser)
     return &diagnoser->sink;
 }
 
+static char *known_name(const KpVmRecord *vm)
+{
+    return *vm->display_name ? vm->display_name : vm->name;
+}
+
+/* A VM that was started again is its own namesake, and needs nothing to tell it apart. */
+static void label_vms(GHashTable *vms)
+{
+    g_autoptr(GHashTable) firsts = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) shared = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GList) all = g_hash_table_get_values(vms);
+
+    for (GList *each = all; each; each = each->next) {
+        KpVmRecord *vm = ((KpVmSums *)each->data)->record;
+        const KpVmRecord *first = g_hash_table_lookup(firsts, known_name(vm));
+
+        if (!first)
+            g_hash_table_insert(firsts, known_name(vm), vm);
+        else if (!g_str_equal(vm->name, first->name) ||
+                 !g_str_equal(vm->platform_id, first->platform_id))
+            g_hash_table_add(shared, known_name(vm));
+    }
+    for (GList *each = all; each; each = each->next) {
+        KpVmSums *sums = each->data;
+        const KpVmRecord *vm = sums->record;
+        const char *own = *vm->display_name ? vm->name : vm->platform_id;
+
+        g_free(sums->label);
+        sums->label = *own && g_hash_table_contains(shared, known_name(vm))
+                          ? g_strdup_printf("%s (%s)", known_name(vm), own)
+                          : g_strdup(known_name(vm));
+    }
+}
+
 KpHostDiagnosis *kp_diagnoser_judge(const KpDiagnoser *diagnoser, GError **error)
 {
     if (diagnoser->range_error) {
         g_propagate_error(error, g_error_copy(diagnoser->range_error));
         return NULL;
     }
+    label_vms(diagnoser->host.vms);
     return kp_host_diagnosis_new(&diagnoser->host);
 }
 

@@ -1,5 +1,5 @@
+#include "base/cpu-list.h"
 #include "base/units.h"
-#include "kvm/procfs.h"
 #include "src/diagnose/timed-exits.h"
 #include "src/diagnose/verdict.h"
 
@@ -25,6 +25,7 @@ GArray *kp_charges_list(GHashTable *charges, uint64_t whole_ns)
     while (g_hash_table_iter_next(&each, NULL, (void **)&charge)) {
         KpHolder holder = {
             .name = charge->vm ? charge->vm->record->name : charge->task->record->comm,
+            .label = charge->vm ? charge->vm->label : charge->task->record->comm,
             .kind = charge->vm ? "vm" : "task",
             .vm = charge->vm ? charge->vm->record : NULL,
             .own_thread = charge->thread ? charge->thread->record : NULL,

@@ -63,6 +63,7 @@ uint64_t kp_waits_percentile_ns(const KpWaits *waits, double share);
 /* Something that held a CPU. Names are raw: escape them. */
 typedef struct {
     const char *name;                 /* A VM's, or a host task's. */
+    const char *label;                /* The same, as people know it. */
     const char *kind;                 /* "vm" or "task" */
     const KpVmRecord *vm;             /* NULL for a host task. It may be the victim itself. */
     const KpThreadRecord *own_thread; /* In a thread's list, which thread of its own VM. */

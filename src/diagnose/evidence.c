@@ -50,7 +50,7 @@ static const char *pinning(KpCase *c)
         return kp_say(c, "%s %s pinned to %s.", victims, is, kp_say_cpus(c, cpus));
 
     const char *rivals =
-        kp_say(c, "%s's %s", kp_say_name(c, rival->record->name), kp_say_threads(c, theirs));
+        kp_say(c, "%s's %s", kp_say_name(c, rival->sums->label), kp_say_threads(c, theirs));
     if (all_may_use(theirs, vm->worst->placement->cpus))
         return kp_say(c, "%s and %s are both pinned to %s.", victims, rivals, kp_say_cpus(c, cpus));
     return kp_say(c, "%s %s pinned to %s, where %s may run too.", victims, is, kp_say_cpus(c, cpus),
@@ -77,7 +77,7 @@ static void add_cpu_users(KpCase *c, uint32_t number)
         return;
     KP_EACH (KpHolder, user, cpu->users)
         if (users->len < 2 * LISTED)
-            g_ptr_array_add(users, (char *)kp_say(c, "%s %s", kp_say_name(c, user->name),
+            g_ptr_array_add(users, (char *)kp_say(c, "%s %s", kp_say_name(c, user->label),
                                                   kp_say_share(c, user->share)));
     add(c, "CPU %u ran %s.", number, kp_say_list(c, users));
 }
@@ -90,7 +90,7 @@ static void add_weights(KpCase *c)
 
     if (own && theirs && own != theirs)
         add(c, "%s has a CPU weight of %u, and %s of %u.", c->name, own,
-            kp_say_name(c, rival->record->name), theirs);
+            kp_say_name(c, rival->sums->label), theirs);
 }
 
 static void add_contention(KpCase *c)
@@ -142,7 +142,8 @@ static const char *disk_user(KpCase *c, const KpDiskUser *user)
 
     bool are_small =
         user->requests > (user->read_bytes + user->written_bytes) / KP_REQUEST_COST_BYTES;
-    return kp_say(c, "%s%s %s%s", user->vm ? "" : "the host's ", kp_say_name(c, user->name),
+    return kp_say(c, "%s%s %s%s", user->vm ? "" : "the host's ",
+                  kp_say_name(c, user->vm ? user->vm->sums->label : user->name),
                   kp_say_list(c, deeds),
                   are_small ? kp_say(c, " in %.0f requests a second",
                                      kp_rate(user->requests, user->duration_ns))
@@ -211,7 +212,7 @@ static void add_sibling(KpCase *c)
     if (!kp_find_sibling(c->vm, &vcpu, &sibling))
         return;
     add(c, "%s ran on the SMT sibling of vCPU %u for about %s of the time, which slows both.",
-        kp_say_name(c, sibling.name), vcpu->record->vcpu, kp_say_share(c, sibling.share));
+        kp_say_name(c, sibling.label), vcpu->record->vcpu, kp_say_share(c, sibling.share));
     if (!kp_thread_is_pinned(vcpu, c->host))
         return;
 
@@ -296,7 +297,7 @@ static void add_split_locks(KpCase *c)
 
         if (vm->settings && vm->settings->split_locks)
             add(c, "The host's log says that %s has taken split locks, which stall every CPU.%s",
-                kp_say_name(c, vm->record->name),
+                kp_say_name(c, vm->sums->label),
                 vm == c->vm ? " The kernel may put its vCPU to sleep for each, which looks idle."
                             : "");
     }

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/cpu-list.h"
 #include "base/units.h"
-#include "kvm/procfs.h"
 
 #define FULL_HOST 0.85
 #define FREE_CPU 0.25

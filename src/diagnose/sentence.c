@@ -52,7 +52,7 @@ static const char *second_vm(KpCase *c, Subject subject)
     KP_EACH (KpHolder, holder, subject.waited_for)
         if (holder->vm && holder->vm != c->vm->culprit->vm && holder->vm != c->vm->record &&
             holder->share >= SECOND_HOLDER)
-            return kp_say(c, ", and %s %s", kp_say_name(c, holder->name),
+            return kp_say(c, ", and %s %s", kp_say_name(c, holder->label),
                           kp_say_share(c, holder->share));
     return "";
 }
@@ -62,7 +62,7 @@ static const char *takes_more(KpCase *c)
     const KpLead *lead = &c->vm->lead;
 
     return kp_say(c, "%s itself takes more than %s: %.0f%% of a CPU to %.0f%%.", c->name,
-                  kp_say_name(c, lead->over->name), 100 * lead->own_cpus, 100 * lead->their_cpus);
+                  kp_say_name(c, lead->over->label), 100 * lead->own_cpus, 100 * lead->their_cpus);
 }
 
 static const char *who_took_it(KpCase *c, Subject subject)
@@ -80,11 +80,11 @@ static const char *who_took_it(KpCase *c, Subject subject)
     if (!culprit)
         return "Many small host tasks took most of that.";
     if (c->vm->verdict == KP_VERDICT_NEIGHBOUR)
-        return kp_say(c, "%s took %s of that%s.%s", kp_say_name(c, culprit->name), share,
+        return kp_say(c, "%s took %s of that%s.%s", kp_say_name(c, culprit->label), share,
                       second_vm(c, subject),
                       c->vm->lead.over ? kp_say(c, " But %s", takes_more(c)) : "");
     if (c->vm->verdict == KP_VERDICT_HOST_TASK)
-        return kp_say(c, "The host's %s took %s of that.", kp_say_name(c, culprit->name), share);
+        return kp_say(c, "The host's %s took %s of that.", kp_say_name(c, culprit->label), share);
     if (culprit->own_thread && culprit->own_thread->role != KP_ROLE__VCPU)
         return kp_say(c, "Its own %s took %s of that.", kp_say_thread(c, culprit->own_thread),
                       kp_say_share(c, culprit->share));

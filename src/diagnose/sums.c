@@ -1,8 +1,8 @@
 #include "src/diagnose/sums.h"
 
+#include "base/cpu-list.h"
 #include "base/units.h"
 #include "base/vm-state.h"
-#include "kvm/procfs.h"
 
 #define PER_MILLE 1000
 /* Beyond these, tasks are "other tasks" and disks are left out. */

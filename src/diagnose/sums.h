@@ -44,6 +44,7 @@ struct KpThreadSums {
 
 struct KpVmSums {
     KpVmRecord *record;
+    char *label; /* The name that its admin knows, and more if another VM has that too. */
     KpVmSettings *settings;
     GPtrArray *threads; /* KpThreadSums */
     uint64_t counted_until_ns;

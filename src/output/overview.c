@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/units.h"
+#include "src/diagnose/sums.h"
 #include "src/output/report.h"
 
 /* Every vCPU waits a little, for whatever happens to run. */
@@ -28,6 +29,7 @@ static const KpColumn columns[] = {
     {"network_bytes_per_s", "NET/s", KP_COLUMN_BYTES, ROW(network_bytes)},
     {"verdict", "VERDICT", KP_COLUMN_TEXT, ROW(verdict)},
     {"waits_for", "WAITS FOR", KP_COLUMN_TEXT, ROW(waits_for)},
+    {"unix_time_s", NULL, KP_COLUMN_COUNT, ROW(unix_time_s)},
 };
 
 const char *kp_overview_name(const KpVmRecord *vm)
@@ -48,7 +50,7 @@ const char *kp_overview_waits_for(const GArray *holders, const KpBudget *budget)
 
     if (!first || !(kp_share(first->ns, kp_budget_total_ns(budget)) >= NOTICEABLE_WAITING))
         return NULL;
-    return first->vm && !first->own_thread ? kp_overview_name(first->vm) : first->name;
+    return first->label;
 }
 
 static KpOverviewRow row_of(KpDiagnosis *vm)
@@ -58,7 +60,7 @@ static KpOverviewRow row_of(KpDiagnosis *vm)
 
     return (KpOverviewRow){
         .diagnosis = vm,
-        .name = kp_overview_name(vm->record),
+        .name = vm->sums->label,
         .real_name = vm->record->name,
         .display_name = vm->record->display_name,
         .project = vm->record->project,
@@ -75,6 +77,7 @@ static KpOverviewRow row_of(KpDiagnosis *vm)
         .network_bytes = per_second(kp_sum(vm->received_bytes, vm->sent_bytes), vm->duration_ns),
         .waits_for = kp_overview_waits_for(vm->waited_for, &vm->budget),
         .verdict = kp_verdict_name(vm->verdict),
+        .unix_time_s = g_get_real_time() / G_USEC_PER_SEC,
     };
 }
 
@@ -119,6 +122,8 @@ json_object *kp_overview_json(const KpHostDiagnosis *host, GArray *rows)
     for (guint i = 0; i < rows->len; i++)
         add_report_fields(json_object_array_get_idx(vms, i),
                           g_array_index(rows, KpOverviewRow, i).diagnosis);
+    json_object_object_add(document, "unix_time_s",
+                           kp_json_count(g_get_real_time() / G_USEC_PER_SEC));
     json_object_object_add(document, "duration_s", kp_json_seconds(host->duration_ns));
     json_object_object_add(document, "lost_samples", kp_json_count(0));
     json_object_object_add(document, "vms", vms);

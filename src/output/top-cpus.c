@@ -12,7 +12,7 @@ static int by_node_and_core(const void *left, const void *right)
 static bool is_listed(const KpCpuDiagnosis *cpu, const char *filter)
 {
     for (guint i = 0; i < cpu->users->len; i++)
-        if (kp_filter_matches(filter, g_array_index(cpu->users, KpHolder, i).name))
+        if (kp_filter_matches(filter, g_array_index(cpu->users, KpHolder, i).label))
             return true;
     return !*filter;
 }
@@ -27,7 +27,7 @@ static void draw_users(const KpTop *top, const KpCpuDiagnosis *cpu, KpPen *pen)
             break;
         kp_pen_printf(pen,
                       vm && kp_top_verdict_style(vm) == KP_STYLE_BAD ? KP_STYLE_BAD : KP_STYLE_BOLD,
-                      "  %s", kp_overview_name(user->vm));
+                      "  %s", user->label);
         kp_pen_printf(pen, KP_STYLE_PLAIN, " %.0f%%", 100 * user->share);
     }
 }

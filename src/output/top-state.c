@@ -99,7 +99,8 @@ static int compare_rows(const void *left, const void *right, void *data)
 static bool passes(const KpOverviewRow *row, const char *filter)
 {
     const KpVmRecord *vm = row->diagnosis->record;
-    const char *texts[] = {vm->name, vm->display_name, vm->project, vm->state, row->verdict};
+    const char *texts[] = {vm->name,        vm->display_name, vm->project,
+                           vm->platform_id, vm->state,        row->verdict};
 
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
         if (kp_filter_matches(filter, texts[i]))

@@ -288,6 +288,7 @@ static void draw_title(const KpTop *top, const KpDiagnosis *vm, KpPen *pen)
 {
     const KpVmRecord *record = vm->record;
     const char *facts[] = {*record->display_name ? record->name : "", record->project,
+                           g_str_equal(record->platform, "proxmox") ? record->platform_id : "",
                            record->state, top->detail.summary ?: ""};
     int end = pen->row + 3;
 

@@ -206,6 +206,8 @@ static json_object *put_vm(json_object *object, const KpWhy *why, const KpHostDi
     put(object, "vm", kp_json_text(vm->record->name));
     put(object, "uuid", kp_json_text(vm->record->uuid));
     put(object, "pid", json_object_new_int(vm->record->pid));
+    put(object, "display_name", kp_json_text(vm->record->display_name));
+    put(object, "project", kp_json_text(vm->record->project));
     put(object, "verdict", kp_json_text(row.verdict));
     put(object, "sentence", kp_json_text(vm->sentence));
     put(object, "loss", kp_json_number(vm->cause == KP_CAUSE_UNMEASURED ? NAN : vm->loss));

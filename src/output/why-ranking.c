@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "base/units.h"
+#include "src/diagnose/sums.h"
 #include "src/output/why.h"
 
 #define MATRIX_HOLDERS 5
@@ -29,8 +30,8 @@ static uint64_t blank_if_none(uint64_t ns)
 
 static Row row_of(const KpDiagnosis *vm)
 {
-    return (Row){vm->record->name, kp_verdict_name(vm->verdict), vm->loss,
-                 vm->culprit ? vm->culprit->name : NULL};
+    return (Row){vm->sums->label, kp_verdict_name(vm->verdict), vm->loss,
+                 vm->culprit ? vm->culprit->label : NULL};
 }
 
 static uint64_t taken_by_others_ns(const KpDiagnosis *vm)
@@ -80,7 +81,7 @@ static void write_matrix(const GArray *whys, const KpHostDiagnosis *host, size_t
         if (headings->len < MATRIX_HOLDERS &&
             kp_share(holder->ns, host->duration_ns) >= LEAST_SHARE) {
             size_t offset = offsetof(Row, taken_ns) + headings->len * sizeof(uint64_t);
-            char *heading = kp_printable(holder->name);
+            char *heading = kp_printable(holder->label);
 
             columns[n_columns++] = (KpColumn){NULL, heading, KP_COLUMN_NS, offset};
             g_ptr_array_add(headings, heading);
@@ -115,7 +116,7 @@ static void write_headline(const GArray *whys, const KpHostDiagnosis *host, FILE
     else
         fputs("No VM is held up.", out);
     if (culprits->len) {
-        g_autofree char *name = kp_printable(g_array_index(culprits, KpHolder, 0).name);
+        g_autofree char *name = kp_printable(g_array_index(culprits, KpHolder, 0).label);
 
         fprintf(out, " %s took the most.", name);
     }

@@ -71,7 +71,7 @@ static GString *note_of(KpPart part, const KpDiagnosis *vm, const KpHostDiagnosi
     for (guint i = 0; part == KP_PART_WAITING && i < MIN(vm->waited_for->len, NAMED_IN_NOTE); i++) {
         const KpHolder *holder = &g_array_index(vm->waited_for, KpHolder, i);
 
-        add_to_note(note, holder->vm == vm->record ? "its own threads" : holder->name,
+        add_to_note(note, holder->vm == vm->record ? "its own threads" : holder->label,
                     holder->share);
     }
     if (part == (vmm_leads ? KP_PART_VMM : KP_PART_EXITS))

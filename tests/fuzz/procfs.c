@@ -1,5 +1,6 @@
 /* The text of /proc and /sys, and lengths and ranges of time. */
 #include "kvm/procfs.h"
+#include "base/cpu-list.h"
 #include "base/text.h"
 #include "base/time-range.h"
 #include "base/units.h"

@@ -1,6 +1,7 @@
 #include "kvm/maps.h"
 #include "tests/unit/test.h"
 
+#include "base/cpu-list.h"
 #include "base/units.h"
 #include "kvm/procfs.h"
 

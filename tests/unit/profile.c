@@ -1,7 +1,7 @@
 #include "tests/unit/test.h"
 
+#include "base/cpu-list.h"
 #include "base/units.h"
-#include "kvm/procfs.h"
 #include "src/output/report.h"
 #include "src/profile/sums.h"
 #include "tests/unit/streams.h"
