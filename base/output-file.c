@@ -9,28 +9,61 @@
 #include "base/error.h"
 #include "base/text.h"
 
-static bool move_aside(const char *path, char **moved_aside, GError **error)
+static bool is_trusted(const struct stat *file)
 {
-    g_autofree char *older = g_strconcat(path, ".old", NULL);
-    struct stat taken;
+    return file->st_uid == geteuid() || file->st_uid == 0;
+}
 
-    for (unsigned number = 2; lstat(older, &taken) == 0; number++) {
-        g_free(older);
-        older = g_strdup_printf("%s.old.%u", path, number);
+/* Takes over `directory`. */
+static int enter(int directory, const char *name, const char *path, GError **error)
+{
+    struct stat link;
+    bool is_link =
+        fstatat(directory, name, &link, AT_SYMLINK_NOFOLLOW) == 0 && S_ISLNK(link.st_mode);
+    int inner = -1;
+
+    if (is_link && !is_trusted(&link)) {
+        g_autofree char *shown = kp_printable(path);
+
+        kp_fail(error, KP_ERROR_PERMISSION,
+                "%s leads through another user's link, which kvmprof never writes through\n"
+                "Give the path of the directory itself.",
+                shown);
+    } else {
+        inner =
+            openat(directory, name, O_PATH | O_DIRECTORY | O_CLOEXEC | (is_link ? 0 : O_NOFOLLOW));
+        if (inner < 0)
+            kp_fail_file(error, "write in", path);
     }
-    if (rename(path, older) != 0)
-        return kp_fail_file(error, "move aside", path);
-    *moved_aside = g_steal_pointer(&older);
-    return true;
+    if (directory != AT_FDCWD)
+        close(directory);
+    return inner;
+}
+
+int kp_directory_open(const char *path, GError **error)
+{
+    g_auto(GStrv) names = g_strsplit(path, "/", -1);
+    int directory = enter(AT_FDCWD, *path == '/' ? "/" : ".", path, error);
+
+    for (char **name = names; *name && directory >= 0; name++)
+        if (**name)
+            directory = enter(directory, *name, path, error);
+    return directory;
+}
+
+static const char *last_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+
+    return !slash ? path : slash[1] ? slash + 1 : ".";
 }
 
 static bool is_own_stream(const struct stat *file)
 {
-    return (S_ISCHR(file->st_mode) || S_ISFIFO(file->st_mode)) &&
-           (file->st_uid == geteuid() || file->st_uid == 0);
+    return (S_ISCHR(file->st_mode) || S_ISFIFO(file->st_mode)) && is_trusted(file);
 }
 
-static int open_stream(const char *path, const struct stat *expected, GError **error)
+static int open_stream(int directory, const char *path, const struct stat *expected, GError **error)
 {
     g_autofree char *shown = kp_printable(path);
     struct stat opened;
@@ -43,7 +76,7 @@ static int open_stream(const char *path, const struct stat *expected, GError **e
                                              : "not a file of yours");
         return -1;
     }
-    int fd = open(path, O_WRONLY | O_NOFOLLOW | O_NOCTTY | O_CLOEXEC);
+    int fd = openat(directory, last_name(path), O_WRONLY | O_NOFOLLOW | O_NOCTTY | O_CLOEXEC);
     if (fd < 0) {
         kp_fail_file(error, "open", path);
     } else if (fstat(fd, &opened) != 0 || !is_own_stream(&opened)) {
@@ -54,26 +87,90 @@ static int open_stream(const char *path, const struct stat *expected, GError **e
     return fd;
 }
 
+/* True if a file is to be made in the draft's directory. Else its `fd` is a stream, or -1. */
+static bool prepare(KpDraft *draft, const char *path, GError **error)
+{
+    g_autofree char *parent = g_path_get_dirname(path);
+    struct stat earlier;
+
+    *draft = (KpDraft){.fd = -1, .directory = -1, .path = path};
+    if (g_str_equal(path, "-")) {
+        draft->fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+        return draft->fd < 0 && kp_fail_file(error, "open", path);
+    }
+    draft->directory = kp_directory_open(parent, error);
+    if (draft->directory < 0)
+        return false;
+    if (fstatat(draft->directory, last_name(path), &earlier, AT_SYMLINK_NOFOLLOW) != 0 ||
+        S_ISREG(earlier.st_mode))
+        return true;
+    draft->fd = open_stream(draft->directory, path, &earlier, error);
+    close(draft->directory);
+    return false;
+}
+
+static bool create(KpDraft *draft, const char *name, GError **error)
+{
+    draft->fd = openat(draft->directory, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    return draft->fd >= 0 || kp_fail_file(error, "create", draft->path);
+}
+
+static bool exists(int directory, const char *path)
+{
+    return fstatat(directory, last_name(path), &(struct stat){0}, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+static bool move_aside(int directory, const char *path, char **moved_aside, GError **error)
+{
+    g_autofree char *older = g_strconcat(path, ".old", NULL);
+
+    for (unsigned number = 2; exists(directory, older); number++) {
+        g_free(older);
+        older = g_strdup_printf("%s.old.%u", path, number);
+    }
+    if (renameat(directory, last_name(path), directory, last_name(older)) != 0)
+        return kp_fail_file(error, "move aside", path);
+    *moved_aside = g_steal_pointer(&older);
+    return true;
+}
+
 int kp_output_file_create(const char *path, char **moved_aside, GError **error)
 {
-    struct stat earlier;
-    int fd = -1;
+    KpDraft file;
 
-    if (g_str_equal(path, "-")) {
-        fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
-    } else {
-        if (lstat(path, &earlier) == 0) {
-            if (!S_ISREG(earlier.st_mode))
-                return open_stream(path, &earlier, error);
-            if (moved_aside ? !move_aside(path, moved_aside, error)
-                            : unlink(path) != 0 && !kp_fail_file(error, "replace", path))
-                return -1;
-        }
-        fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    }
-    if (fd < 0)
-        kp_fail_file(error, "create", path);
-    return fd;
+    if (!prepare(&file, path, error))
+        return file.fd;
+    if (!exists(file.directory, path) || move_aside(file.directory, path, moved_aside, error))
+        create(&file, last_name(path), error);
+    close(file.directory);
+    return file.fd;
+}
+
+bool kp_draft_open(KpDraft *draft, const char *path, GError **error)
+{
+    if (!prepare(draft, path, error))
+        return draft->fd >= 0;
+    draft->name = g_strdup_printf(".kvmprof-%08x", g_random_int());
+    if (create(draft, draft->name, error))
+        return true;
+    close(draft->directory);
+    g_free(draft->name);
+    return false;
+}
+
+bool kp_draft_finish(KpDraft *draft, bool is_whole, GError **error)
+{
+    g_autofree char *name = g_steal_pointer(&draft->name);
+    int directory = draft->directory;
+
+    if (!name)
+        return is_whole;
+    bool ok = is_whole && (renameat(directory, name, directory, last_name(draft->path)) == 0 ||
+                           kp_fail_file(error, "replace", draft->path));
+    if (!ok)
+        unlinkat(directory, name, 0);
+    close(directory);
+    return ok;
 }
 
 bool kp_write_all(int fd, const void *bytes, size_t size_bytes)

@@ -1,18 +1,18 @@
 /* src/cmd/report.c: read a recording, sum it, name it, show it. */
 #include <errno.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/cpu-list.h"
 #include "base/error.h"
 #include "base/output-file.h"
-#include "kvm/procfs.h"
-#include "src/cmd/command.h"
+#include "src/cmd/report-output.h"
 #include "src/files/reading.h"
 #include "src/output/folded.h"
 #include "src/output/html.h"
 #include "src/output/pprof.h"
 #include "src/output/report.h"
 #include "src/output/vm-tables.h"
+#include "src/profile/baseline.h"
 #include "src/profile/checks.h"
 
 #define TEXT_ROWS 15
@@ -56,26 +56,11 @@ static bool is_flat(KpFormat format)
     return is_table(format) && !callers && !callees && !baseline_path;
 }
 
-/* The output replaces a link and not its target. */
-static bool would_replace(const char *output, const char *input)
-{
-    struct stat out, in;
-
-    return output && input && !g_str_equal(output, "-") && lstat(output, &out) == 0 &&
-           S_ISREG(out.st_mode) &&
-           (g_str_equal(input, "-") ? fstat(STDIN_FILENO, &in) : stat(input, &in)) == 0 &&
-           out.st_dev == in.st_dev && out.st_ino == in.st_ino;
-}
-
 static const char *wrong_combination(const KpOptions *options)
 {
     KpFormat format = options->format;
     bool is_binary = format == KP_FORMAT_PPROF || format == KP_FORMAT_PERF;
 
-    if (would_replace(options->output_path, options->input_path ?: KP_DEFAULT_RECORDING) ||
-        would_replace(options->output_path, baseline_path))
-        return "-o would replace the recording with its report\n"
-               "Name another file; -i names the one to read.";
     if (callers && callees)
         return "--callers and --callees are two reports\nGive one of them.";
     if ((callers || callees) && (!is_table(format) || baseline_path))
@@ -171,21 +156,19 @@ static bool show(const KpReading *input, const KpNamedProfile *baseline, const K
                  const KpReportView *view, GError **error)
 {
     const char *path = options->output_path;
-    int fd = path ? kp_output_file_create(path, NULL, error) : -1;
-    FILE *out = !path ? stdout : fd >= 0 ? fdopen(fd, "w") : NULL;
+    KpDraft draft = {0};
 
-    if (!out)
-        return fd < 0 ? false : kp_fail_file(error, "open", path);
+    if (path && !kp_draft_open(&draft, path, error))
+        return false;
+    FILE *out = path ? fdopen(draft.fd, "w") : stdout;
     bool ok = write_report(input, baseline, options, view, out, error);
     bool written = fflush(out) == 0 && !ferror(out);
 
     if (path && (fclose(out) != 0 || !written) && ok && errno != EPIPE)
-        return kp_fail_file(error, "write to", path);
+        ok = kp_fail_file(error, "write to", path);
     if (ok && written)
         kp_report_warn(input->named, NULL);
-    if (ok && written && baseline)
-        kp_report_warn(baseline, NULL);
-    return ok;
+    return kp_draft_finish(&draft, ok, error);
 }
 
 static bool read_and_show(KpReadingPlan plan, const KpOptions *options, const KpReportView *view,
@@ -204,10 +187,13 @@ static bool read_and_show(KpReadingPlan plan, const KpOptions *options, const Kp
         return false;
     }
     if (baseline_path) {
+        KpProfileFilter given = plan.filter;
+
+        plan.filter.domains = NULL;
         plan.filter.time_range = baseline_time;
         plan.with_diagnosis = false;
         baseline = kp_reading_new(baseline_path, &plan, error);
-        if (!baseline || !kp_check_baseline(input->named, baseline->named, &plan.filter, error)) {
+        if (!baseline || !kp_baseline_fit(baseline->named, input->named, &given, error)) {
             g_prefix_error(error, "the baseline: ");
             return false;
         }
@@ -225,6 +211,8 @@ static bool run(const KpOptions *options, GError **error)
 
     if (problem)
         return kp_fail(error, KP_ERROR_USAGE, "%s", problem);
+    if (!kp_check_report_output(options, baseline_path, error))
+        return false;
     if (vcpu_list && (!vcpus || !vcpus->len))
         return kp_fail(
             error, KP_ERROR_USAGE,

@@ -7,18 +7,23 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/output-file.h"
 
 #define NAME_PATTERN "capture-????????T??????Z-*.data"
 #define MAX_VM_NAME_BYTES 100
 
 bool kp_spool_prepare(const char *directory, GError **error)
 {
-    g_autofree char *inside = g_build_filename(directory, ".", NULL);
-
     if (mkdir(directory, 0700) != 0 && errno != EEXIST)
         return kp_fail_file(error, "make the directory", directory);
-    return faccessat(AT_FDCWD, inside, W_OK | X_OK, AT_EACCESS) == 0 ||
-           kp_fail_file(error, "write in", directory);
+
+    int fd = kp_directory_open(directory, error);
+    if (fd < 0)
+        return false;
+    bool ok = faccessat(fd, ".", W_OK | X_OK, AT_EACCESS) == 0 ||
+              kp_fail_file(error, "write in", directory);
+    close(fd);
+    return ok;
 }
 
 static int is_capture(const struct dirent *entry)

@@ -2,8 +2,6 @@
 
 #include "src/output/metrics.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -151,11 +149,17 @@ static void write_culprits(const Page *page, const KpAccount *account)
 {
     for (guint i = 0; i < account->culprits.known->len; i++) {
         const KpCulprit *culprit = account->culprits.known->pdata[i];
+        bool is_self = g_strcmp0(culprit->uuid, account->uuid) == 0 &&
+                       g_str_equal(culprit->name, account->record->name);
 
         if (culprit->shown)
             write_seconds(page,
-                          LABELS("kind", culprit->uuid ? "vm" : "task", "culprit", culprit->name,
-                                 "culprit_uuid", culprit->uuid ? culprit->uuid : ""),
+                          LABELS("kind",
+                                 is_self         ? "self"
+                                 : culprit->uuid ? "vm"
+                                                 : "task",
+                                 "culprit", culprit->name, "culprit_uuid",
+                                 culprit->uuid ? culprit->uuid : ""),
                           culprit->ns);
     }
     if (page->totals->has_blame)
@@ -297,24 +301,15 @@ GBytes *kp_metrics_page(const KpMonitorStatus *status)
 
 bool kp_metrics_write_file(const char *path, GBytes *page, GError **error)
 {
-    g_autofree char *draft = g_strconcat(path, ".XXXXXX", NULL);
-    struct stat earlier;
+    KpDraft draft;
 
-    if (lstat(path, &earlier) == 0 && !S_ISREG(earlier.st_mode)) {
-        errno = EEXIST;
-        return kp_fail_file(error, "replace", path);
-    }
-    int fd = mkostemp(draft, O_CLOEXEC);
-    if (fd < 0)
-        return kp_fail_file(error, "write to", path);
+    if (!kp_draft_open(&draft, path, error))
+        return false;
 
     /* No fsync: the disk may be the very thing that is slow. */
-    bool ok = (fchmod(fd, 0644) == 0 &&
-               kp_write_all(fd, g_bytes_get_data(page, NULL), g_bytes_get_size(page)) &&
-               rename(draft, path) == 0) ||
+    bool ok = ((!draft.name || fchmod(draft.fd, 0644) == 0) &&
+               kp_write_all(draft.fd, g_bytes_get_data(page, NULL), g_bytes_get_size(page))) ||
               kp_fail_file(error, "write to", path);
-    close(fd);
-    if (!ok)
-        unlink(draft);
-    return ok;
+    close(draft.fd);
+    return kp_draft_finish(&draft, ok, error);
 }

@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "base/units.h"
 
 bool kp_check_samples(const KpNamedProfile *named, GError **error)
 {
@@ -37,22 +36,5 @@ bool kp_check_rows(const KpNamedProfile *named, const KpRowQuery *query, GError 
         return kp_fail(error, KP_ERROR_NOT_FOUND,
                        "no sample fell in '%s'\nGive a whole name, as kvmprof report shows it.",
                        shown);
-    return true;
-}
-
-bool kp_check_baseline(const KpNamedProfile *named, const KpNamedProfile *baseline,
-                       const KpProfileFilter *filter, GError **error)
-{
-    const KpRunRecord *now = kp_roster_run(named->roster), *then = kp_roster_run(baseline->roster);
-
-    if (baseline->duration_ns == KP_UNKNOWN && !kp_check_samples(baseline, NULL))
-        return kp_fail(error, KP_ERROR_NOT_FOUND,
-                       "it has neither samples nor time to compare with\n"
-                       "Check --baseline-time and the other filters.");
-    if (!filter->guest_only && !filter->host_only &&
-        (now->guest_only != then->guest_only || now->host_only != then->host_only))
-        kp_notes_add(named->notes,
-                     "the baseline was recorded with another --guest-only or --host-only\n"
-                     "Compare only the side that both have, with that option.");
     return true;
 }

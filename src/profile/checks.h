@@ -5,9 +5,3 @@
 
 bool kp_check_samples(const KpNamedProfile *named, GError **error);
 bool kp_check_rows(const KpNamedProfile *named, const KpRowQuery *query, GError **error);
-/*
- * An idle baseline is worth comparing with, but not one that covers no time. One of another side
- * adds a note to `named`.
- */
-bool kp_check_baseline(const KpNamedProfile *named, const KpNamedProfile *baseline,
-                       const KpProfileFilter *filter, GError **error);

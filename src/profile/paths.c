@@ -1,20 +1,11 @@
 #include "src/profile/paths.h"
 
 #include "base/units.h"
+#include "src/profile/baseline.h"
 
 bool kp_event_is_clock(const char *event)
 {
     return event && (g_str_has_prefix(event, "cpu-clock") || g_str_has_prefix(event, "task-clock"));
-}
-
-static bool same_uuid(const KpVmRecord *a, const KpVmRecord *b)
-{
-    return *a->uuid && g_str_equal(a->uuid, b->uuid);
-}
-
-static bool same_name(const KpVmRecord *a, const KpVmRecord *b)
-{
-    return g_str_equal(a->name, b->name);
 }
 
 /* Gives each VM that has none yet the first of `unmatched` that is the same. */
@@ -39,8 +30,8 @@ static void add_baseline_vms(GArray *vms, const KpNamedProfile *baseline)
     /* One VM in each can only be meant to be compared, whatever they are called. */
     if (vms->len == 1 && unmatched->len == 1)
         g_array_index(vms, KpVmPaths, 0).baseline = g_ptr_array_remove_index(unmatched, 0);
-    match(vms, unmatched, same_uuid);
-    match(vms, unmatched, same_name);
+    match(vms, unmatched, kp_vms_have_same_uuid);
+    match(vms, unmatched, kp_vms_have_same_name);
     for (guint i = 0; i < unmatched->len; i++) {
         const KpVmProfile *gone = unmatched->pdata[i];
 
@@ -55,7 +46,7 @@ static char *title_of(const GArray *vms, const KpVmRecord *record)
     for (guint i = 0; i < vms->len; i++) {
         const KpVmRecord *other = g_array_index(vms, KpVmPaths, i).record;
 
-        if (other != record && same_name(other, record))
+        if (other != record && kp_vms_have_same_name(other, record))
             return g_strdup_printf("%s (pid %d)", name, record->pid);
     }
     return g_strdup(name);
@@ -70,6 +61,18 @@ static double baseline_scale(const KpPaths *paths, const KpVmPaths *vm)
     return kp_share(vm->profile->weight, vm->baseline->weight);
 }
 
+/* What only one side has would make every stack differ. */
+static KpStack comparable(const KpPaths *paths, KpStack stack)
+{
+    if (paths->baseline && kp_baseline_differs_in_tasks(paths->baseline, paths->profile))
+        stack.context = NULL;
+    if (paths->baseline && kp_baseline_differs_in_callers(paths->baseline, paths->profile)) {
+        stack.frames += stack.n_frames - 1;
+        stack.n_frames = 1;
+    }
+    return stack;
+}
+
 /* Until all are added, `numbers` may move, so a path holds its offset there. */
 static void add_stacks(KpPaths *paths, KpVmPaths *vm, bool of_baseline)
 {
@@ -77,15 +80,15 @@ static void add_stacks(KpPaths *paths, KpVmPaths *vm, bool of_baseline)
     double scale = source && of_baseline ? baseline_scale(paths, vm) : 0;
 
     for (size_t i = 0; source && i < source->n_stacks; i++) {
-        const KpStack *stack = &source->stacks[i];
+        KpStack stack = comparable(paths, source->stacks[i]);
         guint first = paths->numbers->len;
         KpPath path = {.labels = GUINT_TO_POINTER(first)};
 
-        kp_labels_add_stack(paths->labels, of_baseline ? paths->baseline : paths->profile, stack,
+        kp_labels_add_stack(paths->labels, of_baseline ? paths->baseline : paths->profile, &stack,
                             paths->numbers);
         path.n_labels = paths->numbers->len - first;
-        path.amount = of_baseline ? (KpAmount){.baseline = (double)stack->weight * scale}
-                                  : (KpAmount){stack->samples, (double)stack->weight};
+        path.amount = of_baseline ? (KpAmount){.baseline = (double)stack.weight * scale}
+                                  : (KpAmount){stack.samples, (double)stack.weight};
         kp_amount_add(&vm->amount, path.amount);
         g_array_append_val(vm->paths, path);
     }

@@ -31,6 +31,13 @@ END
     [[ $(kvmprof report -i pair.data --format folded) == $'a;guest 180\na;host 20' ]]
 }
 
+@test "folded counts of a VM with short periods sum to its own samples" {
+    make_recording two.data event cycles vm a period 3000000 stack 5000 f . \
+        vm quiet period 1000 stack 300 g . stack 200 h .
+    [[ $(kvmprof report -i two.data --format folded) == $'a;f 5000\nquiet;g 300\nquiet;h 200' ]]
+    kvmprof report --baseline two.data --format folded | grep -Fx 'quiet;g 300 0'
+}
+
 @test "a sample with no callers or no name stays under its VM" {
     make_recording bare.data vm a stack 3 . stack 2 f .
     [[ $(kvmprof report -i bare.data --format folded) == $'a;[guest kernel] 3\na;f 2' ]]
@@ -96,6 +103,30 @@ END
         grep -Fx 'db1;postgres;entry;vfs_read;copy_page 500 500'
 }
 
+@test "--domain finds a VM in the baseline as the input knows it, and need not find it" {
+    make_recording old.data seconds 2 vm other stack 9 g . note 'not about it' \
+        vm db1 task a stack 7 f . note 'its own note'
+    run -0 kvmprof report --baseline old.data -d 'db1[1000]' --format folded
+    [[ $output == *'db1;a;f 7 0'* && $output != *other* && $output != *'not about it'* ]]
+    [[ $output == *'the baseline: db1: its own note'* ]]
+    kvmprof report --baseline old.data --format html | grep -F 'the baseline: db1: its own note'
+    kvmprof report --baseline old.data -d web1 --format folded | grep -Fx 'web1;nginx;entry;tcp_send 0 400'
+}
+
+@test "one VM in each recording is compared with the other, with a word if their names differ" {
+    make_recording old.data vm before stack 7 f .
+    make_recording new.data vm after stack 9 f .
+    run -0 kvmprof report -i new.data --baseline old.data --format folded
+    [[ $output == *'after;f 7 9'* && $output == *"the baseline's VM is called before"* ]]
+}
+
+@test "tasks and callers that only one recording has are left out of a comparison" {
+    make_recording old.data seconds 2 no-tasks vm db1 stack 500 entry vfs_read copy_page .
+    kvmprof report --baseline old.data --format folded | grep -Fx 'db1;entry;vfs_read;copy_page 500 500'
+    make_recording old.data seconds 2 no-stacks vm db1 task postgres stack 650 copy_page .
+    kvmprof report --baseline old.data --format folded | grep -Fx 'db1;postgres;copy_page 650 650'
+}
+
 @test "--baseline-time cuts the baseline, and --time only the input" {
     # The one sample of `start` is at 0 s.
     make_recording run.data seconds 4 vm a stack 1 start . stack 400 f .
@@ -134,6 +165,8 @@ END
     kvmprof report --format pprof -o profile.pb.gz
     pprof -sample_index=samples -top profile.pb.gz >top
     grep -F 'of 1500 total' top
+    grep -E '^ +650 .* copy_page$' top
+    grep -E '^ +100 .* copy_page \[host]$' top
     grep -E '^ +100 .* 600 .* vfs_read$' top
     pprof -top profile.pb.gz | grep -F 'of 1500ms total'
     pprof -sample_index=samples -tagfocus=vm=db1 -tagignore='vcpu=^[^1]' -top profile.pb.gz |
@@ -157,22 +190,30 @@ perf_report() {
         --no-children -g folded,0,caller,count | grep -F '500 entry;vfs_read;copy_page'
 }
 
-@test "perf names several VMs' functions under --guestmount" {
+@test "perf names several VMs' functions and callers from the export alone" {
     need perf
     kvmprof report --guest-only --format perf -o export.data
-    for pid in 1000 2000; do
-        install -D kvmprof.data.kallsyms mount/$pid/proc/kallsyms
-    done
-    perf_report --guestmount=mount >rows
+    perf_report >rows
     grep -Fx '650 db1 [g] copy_page' rows
     grep -Fx '400 web1 [g] tcp_send' rows
     [[ $(awk '{ sum += $1 } END { print sum }' rows) == 1350 ]]
+    perf kvm --host --guest report -i export.data --stdio --no-children -g folded,0,caller,count |
+        grep -F '500 entry;vfs_read;copy_page'
 }
 
 @test "kvmprof reads its own perf export, cut to a range of time" {
     kvmprof report -d web1 --time 0,1 --format perf -o export.data
     kvmprof report -i export.data --guestkallsyms kvmprof.data.kallsyms --format json |
         check_json '.vms[0].symbols[0] | .symbol == "tcp_send" and .samples == 200'
+}
+
+@test "a perf.data file that is cut after its samples says what it lacks" {
+    kvmprof report -d web1 --format perf -o export.data
+    run -0 kvmprof report -i export.data
+    [[ $output != *'cut off'* ]]
+    truncate -s -8 export.data
+    run -0 kvmprof report -i export.data
+    [[ $output == *'cut off after its samples'* ]]
 }
 
 @test "the perf export keeps only the callers that were asked for" {
@@ -250,7 +291,11 @@ every_output() {
     kvmprof report --callees --format json | check_json '.vms[0].callees[0].symbol[:6] == "=a;b,\""'
     kvmprof report --format html >page
     [[ $(grep -o '</script>\|<img' page | wc -l) == 2 ]]
-    kvmprof report --format perf | grep -aF '\x1b[2J\x0a'
+    for format in perf pprof; do
+        kvmprof report --format $format | gzip -df >bytes
+        grep -aF '\x1b[2J\x0a' bytes
+        run -1 grep -aF $'\e[2J' bytes
+    done
 }
 
 @test "a report never replaces a recording that it reads" {
@@ -259,6 +304,42 @@ every_output() {
     fails 2 "would replace" report -i old.data --format perf -o ./old.data
     fails 2 "would replace" report --baseline old.data -o old.data
     cmp kvmprof.data old.data
+}
+
+@test "a report replaces no other recording, and none of its symbol files" {
+    cp kvmprof.data monday.data
+    cp kvmprof.data.kallsyms symbols
+    fails 2 "monday.data is a recording" report -o monday.data
+    fails 2 "would replace" report -d db1 --guestkallsyms symbols -o symbols
+    fails 2 "would replace" report --guestkallsyms db1=symbols -o symbols
+    cmp kvmprof.data monday.data
+    cmp kvmprof.data.kallsyms symbols
+    kvmprof report --format perf -o perf.data
+    kvmprof report --format perf -o perf.data
+    fails 2 "perf.data is a recording" report -o perf.data
+}
+
+@test "a report that fails leaves the earlier one" {
+    echo precious >page
+    fails 1 "no stack has" report --callers --symbol nothing -o page
+    (ulimit -f 1 && fails 1 "page" report --format html -o page)
+    [[ $(<page) == precious && $(echo page*) == page ]]
+    kvmprof report -o page
+    [[ $(<page) == *copy_page* && $(stat -c %a page) == 600 ]]
+}
+
+@test "nothing is written through another user's link to a directory" {
+    mkdir victim
+    ln -s victim link
+    kvmprof report -o link/own
+    chown -h 1 link || skip "this needs root"
+    fails 1 "another user's link" report -o link/page
+    for options in '--textfile link/page' '--textfile page --capture link'; do
+        # shellcheck disable=SC2086
+        run -1 kvmprof monitor $options -n 1
+        [[ $output == *"another user's link"* ]]
+    done
+    [[ $(ls victim) == own ]]
 }
 
 @test "an export replaces a planted link, and does not follow it" {

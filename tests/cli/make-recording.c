@@ -1,7 +1,8 @@
 /*
  * tests/cli/make-recording.c: writes a recording whose right reports are known.
  *
- *     make-recording FILE [host NAME] [event NAME] [seconds N] [slide N] [guest-only] [vm ...]...
+ *     make-recording FILE [host NAME] [event NAME] [seconds N] [slide N] [guest-only] [no-tasks]
+ *         [no-stacks] [vm ...]...
  *     vm NAME [waits PERCENT VM_INDEX] [SETTING... stack COUNT FRAME... .]...
  *     SETTING: vcpu N | period N | mode MODE | task NAME | exit REASON | note TEXT
  *
@@ -206,7 +207,8 @@ static void read_run(void)
     made.run.guest_only = takes("guest-only");
     made.run.start_ns = START_NS;
     made.run.machine = "x86_64";
-    made.run.has_stacks = made.run.has_guest_stacks = made.run.has_tasks = true;
+    made.run.has_tasks = !takes("no-tasks");
+    made.run.has_stacks = made.run.has_guest_stacks = !takes("no-stacks");
     made.run.events = &event;
     made.run.n_events = 1;
     KP_SINK_SEND(made.sink, RUN, run, &made.run);

@@ -62,7 +62,7 @@ get() {
 
     ln -s victim link.prom
     run -1 kvmprof monitor --textfile link.prom -n 1
-    [[ $output == *'cannot replace link.prom'* && ! -e victim ]]
+    [[ $output == *'link.prom is a link'* && ! -e victim ]]
     run -1 kvmprof monitor --textfile missing/kvm.prom -n 1
 }
 
