@@ -30,7 +30,8 @@ static bool load(struct kp_blame_bpf *program, size_t n_threads)
     uint32_t n_online = sysconf(_SC_NPROCESSORS_ONLN);
 
     bpf_map__set_max_entries(program->maps.logs, n_cpus);
-    bpf_map__set_max_entries(program->maps.watched, MAX(4096 + 2 * n_threads, 64 * n_online));
+    bpf_map__set_max_entries(program->maps.watched,
+                             MAX(4096 + 2 * n_threads, MIN(512 * n_online, 65536)));
     bpf_map__set_max_entries(program->maps.charges, CLAMP(512 * n_online, 8192, 131072));
     bpf_program__set_autoattach(program->progs.on_async_fault, false);
     if (kp_blame_bpf__load(program) != 0 || kp_blame_bpf__attach(program) != 0)

@@ -71,7 +71,8 @@ static void read_thread(KpObservedThread *thread, KpBlamer *blamer, bool some_cp
     bool is_alive = kp_thread_clock_read(&thread->clock, some_cpu_is_full || thread->quotas->len);
 
     thread->is_timed = is_alive && !is_first;
-    if (is_alive && is_first && blamer &&
+    /* A full table has room again when other threads end. */
+    if (is_alive && !thread->blamer && blamer &&
         kp_blamer_watch(blamer, thread->tid, thread->clock.now.delay_ns))
         thread->blamer = blamer;
     kp_quotas_claim(thread->quotas, delay_ns_of(thread));

@@ -17,7 +17,7 @@ groups:
 
       - alert: KvmNoisyNeighbour
         expr: >
-          rate(kvmprof_waited_for_seconds_total{kind!="other"}[5m]) > 0.2
+          rate(kvmprof_waited_for_seconds_total{kind=~"vm|task"}[5m]) > 0.2
           and ignoring (kind, culprit, culprit_uuid, part)
           domain_part:kvmprof_vcpu_seconds:ratio_rate5m{part="waiting"} > 0.05
         for: 5m
@@ -53,7 +53,10 @@ groups:
           description: "On {{ $labels.instance }}, kvmprof exits names the device behind them."
 
       - alert: KvmGuestStopped
-        expr: kvmprof_vm_state{state=~"paused|crashed", reason!~"user|migration|save|dump|.*snapshot|starting up|post-copy"}
+        # Without libvirt, a pause on request looks like any other: "stopped by its VMM".
+        expr: >
+          kvmprof_vm_state{state=~"paused|crashed",
+            reason!~"user|migration|save|dump|.*snapshot|starting up|post-copy|stopped by its VMM"}
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -64,3 +67,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "kvmprof monitor has stopped updating its file on {{ $labels.instance }}"
+
+      - alert: KvmprofDown
+        expr: up{job="kvmprof"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "kvmprof monitor does not answer on {{ $labels.instance }}"

@@ -18,6 +18,7 @@ struct KpCapture {
     const KpHistory *history; /* NULL once it has been replayed. */
     uint32_t vm;
     uint64_t max_bytes;
+    uint64_t incident_ns;
     KpVms *own;
     KpLive *live;
     GHashTable *threads; /* The monitor's index for each of `own`. */
@@ -51,6 +52,7 @@ static void begin(KpCapture *capture, KpRunRecord run)
 
     run.start_unix_ns -= (int64_t)(run.start_ns - start_ns);
     run.start_ns = start_ns;
+    run.incident_ns = capture->incident_ns;
     KP_SINK_SEND(kp_recorder_sink(capture->recorder), RUN, run, &run);
     kp_history_replay(history, &capture->observed);
 }
@@ -160,6 +162,7 @@ KpCapture *kp_capture_start(const KpCaptureOptions *options, const KpVms *vms, c
         .history = history,
         .vm = vm->vm,
         .max_bytes = options->max_bytes,
+        .incident_ns = options->incident_ns,
         .own = kp_vms_open(&target, &problem),
         .threads = g_hash_table_new(NULL, NULL),
         .recorder = kp_recorder_new(options->path),

@@ -9,6 +9,7 @@ typedef struct {
     uint64_t max_bytes;
     const char *connect_uri;
     KpLiveOptions live;
+    uint64_t incident_ns; /* When the VM began to wait. */
 } KpCaptureOptions;
 
 typedef struct KpCapture KpCapture;

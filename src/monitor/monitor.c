@@ -147,7 +147,8 @@ static void start_capture(KpMonitor *monitor, const KpAccount *account)
     const KpMonitorOptions *options = &monitor->options;
     g_autofree char *path = kp_spool_path(options->capture_directory, account->record->name);
     KpCaptureOptions capture = {path, options->capture_budget_bytes / CAPTURES_IN_BUDGET,
-                                options->target.connect_uri, options->live};
+                                options->target.connect_uri, options->live,
+                                monitor->totals->now_ns - account->starved_ns};
     g_autofree char *name = kp_printable(account->record->name);
     g_autofree char *news = g_strdup_printf("%s waits for a CPU %.0f%% of the time: recording %s",
                                             name, 100 * account->worst_waiting, path);

@@ -37,7 +37,8 @@ typedef struct {
     uint64_t interval_ns;
     bool has_exit_times;
     bool has_blame;
-    char *no_blame; /* The cause and the fix, or NULL. */
+    uint64_t quiet_until_ns; /* No VM is captured before. */
+    char *no_blame;          /* The cause and the fix, or NULL. */
     GHashTable *by_vm;
     GHashTable *by_thread;
 } KpTotals;

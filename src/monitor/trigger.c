@@ -7,7 +7,7 @@
 /* On an overloaded host every VM qualifies, and captures back to back would add to the load. */
 #define HOST_QUIET_NS (60 * KP_NS_PER_S)
 
-const KpAccount *kp_trigger_check(const KpTotals *totals, double threshold, bool is_busy)
+const KpAccount *kp_trigger_check(KpTotals *totals, double threshold, bool is_busy)
 {
     KpAccount *worst = NULL;
 
@@ -17,15 +17,13 @@ const KpAccount *kp_trigger_check(const KpTotals *totals, double threshold, bool
         account->starved_ns =
             account->worst_waiting > threshold ? account->starved_ns + totals->interval_ns : 0;
         if (!is_busy && account->starved_ns >= SUSTAINED_NS &&
-            totals->now_ns >= account->quiet_until_ns &&
+            totals->now_ns >= MAX(account->quiet_until_ns, totals->quiet_until_ns) &&
             (!worst || account->worst_waiting > worst->worst_waiting))
             worst = account;
     }
-    for (guint i = 0; worst && i < totals->accounts->len; i++) {
-        KpAccount *account = totals->accounts->pdata[i];
-        uint64_t quiet_ns = account == worst ? QUIET_NS : HOST_QUIET_NS;
-
-        account->quiet_until_ns = MAX(account->quiet_until_ns, totals->now_ns + quiet_ns);
+    if (worst) {
+        worst->quiet_until_ns = totals->now_ns + QUIET_NS;
+        totals->quiet_until_ns = totals->now_ns + HOST_QUIET_NS;
     }
     return worst;
 }

@@ -6,6 +6,10 @@ tests:
       - {series: 'kvmprof_vcpu_seconds_total{instance="h",domain="victim",part="waiting"}', values: 0+30x30}
       - {series: 'kvmprof_waited_for_seconds_total{instance="h",domain="victim",kind="vm",culprit="hog"}', values: 0+27x30}
       - {series: 'kvmprof_waited_for_seconds_total{instance="h",domain="victim",kind="task",culprit="sshd"}', values: 0+3x30}
+      - {series: 'kvmprof_waited_for_seconds_total{instance="h",domain="victim",kind="self",culprit="victim"}', values: 0+27x30}
+      - {series: 'kvmprof_vm_state{instance="h",domain="plain",state="paused",reason="stopped by its VMM"}', values: 1+0x30}
+      - {series: 'up{instance="h",job="kvmprof"}', values: 1+0x30}
+      - {series: 'up{instance="down",job="kvmprof"}', values: 0+0x30}
       - {series: 'kvmprof_vcpu_seconds_total{instance="h",domain="healthy",part="guest"}', values: 0+59x30}
       - {series: 'kvmprof_vcpu_seconds_total{instance="h",domain="healthy",part="waiting"}', values: 0+1x30}
       - {series: 'kvmprof_vcpu_seconds_total{instance="h",domain="sick",part="throttled"}', values: 0+15x30}
@@ -29,3 +33,4 @@ tests:
           - {labels: '{alertname="KvmGuestExitsCostly",instance="h",domain="sick"}', value: 1}
           - {labels: '{alertname="KvmGuestStopped",instance="h",domain="full"}', value: 1}
           - {labels: '{alertname="KvmprofStale",instance="dead"}', value: 1}
+          - {labels: '{alertname="KvmprofDown",instance="down"}', value: 1}

@@ -30,6 +30,7 @@ has_captured() {
 test_blames_a_neighbour_and_captures_the_victim() {
     start_monitor --capture captures --capture-duration 2 -d vm3
     guest load vm3 kernel
+    sleep 4
     guest load vm2 user
     guest pin vm3 0
     guest pin vm2 0
@@ -50,7 +51,9 @@ test_blames_a_neighbour_and_captures_the_victim() {
     check report.json '.duration_s > 4.5 and (.vms[] | select(.name == "vm3")
         | .samples.guest_kernel > 20 and any(.symbols[:3][]; .symbol == "chacha_permute"))'
     kvmprof why vm3 -i "${capture[0]}" --format json >why.json
-    check why.json '.waited_for[0].name == "vm2"'
+    # The calm before the incident is in the file, and not in its diagnosis.
+    check why.json --slurpfile all report.json '.waited_for[0].name == "vm2"
+        and .budget.waiting > 0.3 and .duration_s < $all[0].duration_s - 3'
 }
 
 test_answers_with_a_frozen_qemu_and_no_libvirtd() {
@@ -73,5 +76,5 @@ test_answers_with_a_frozen_qemu_and_no_libvirtd() {
 }
 
 test_vms_that_come_and_go_leave_nothing_behind() {
-    bash /src/tests/lab/soak.sh 1 6
+    bash /src/tests/lab/soak.sh 2 4
 }
