@@ -82,6 +82,7 @@ static void open_only_vm(Session *session)
 
 static char *last_frame(Session *session)
 {
+    kp_terminal_restore_on_stop();
     kp_top_background_finish(session->background);
     kp_top_background_take(session->background, session->top);
     kp_top_set_status(session->top, NULL);

@@ -132,6 +132,14 @@ KpTerminal *kp_terminal_open(KpKeyFunc on_key, void *data)
     return terminal;
 }
 
+void kp_terminal_restore_on_stop(void)
+{
+    struct sigaction fatal = {.sa_handler = on_fatal_signal, .sa_flags = SA_RESETHAND};
+
+    sigaction(SIGINT, &fatal, NULL);
+    sigaction(SIGTERM, &fatal, NULL);
+}
+
 char *kp_terminal_text(void)
 {
     GString *text = g_string_new(NULL);
@@ -153,6 +161,7 @@ void kp_terminal_close(KpTerminal *terminal)
     g_clear_pointer(&terminal->key_watch, kp_source_stop);
     kp_source_stop(terminal->size_watch);
     endwin();
+    owner = 0;
     for (size_t i = 0; i < G_N_ELEMENTS(fatal_signals); i++)
         sigaction(fatal_signals[i], &terminal->earlier[i], NULL);
     delscreen(terminal->screen);

@@ -29,5 +29,7 @@ typedef struct KpTerminal KpTerminal;
 KpTerminal *kp_terminal_open(KpKeyFunc on_key, void *data);
 /* The rows of the screen that are not blank, in the locale's encoding. */
 char *kp_terminal_text(void);
+/* For when nothing else takes SIGINT and SIGTERM any more. */
+void kp_terminal_restore_on_stop(void);
 void kp_terminal_close(KpTerminal *terminal);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpTerminal, kp_terminal_close)

@@ -140,6 +140,17 @@ listed_are() {
     done
 }
 
+@test "the terminal is restored if the wait for a last screen is interrupted" {
+    mkfifo never
+    options='--duration 30 --guestkallsyms never' start
+    terminal send-keys Enter
+    shows 'Functions'
+    while kill "$(<pid)"; do sleep 0.2; done
+    shows '^status'
+    cmp before after
+    [[ $(terminal display -p '#{alternate_on} #{cursor_flag}') == '0 1' ]]
+}
+
 @test "a screen that ends by itself stays as text, and one frame needs no screen" {
     for end in '-n 3' '--duration 300ms'; do
         options=$end start
