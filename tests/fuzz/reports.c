@@ -1,0 +1,91 @@
+/* A chunk's contents in a sound recording, through the redactor to each output of report and exits.
+ */
+#include <sys/mman.h>
+#include <unistd.h>
+#include <zstd.h>
+
+#include "base/output-file.h"
+#include "src/files/input.h"
+#include "src/files/reading.h"
+#include "src/files/recording.h"
+#include "src/output/exits-report.h"
+#include "src/output/folded.h"
+#include "src/output/html.h"
+#include "src/output/pprof.h"
+#include "src/output/vm-tables.h"
+#include "src/profile/baseline.h"
+
+static int make_recording(const uint8_t *contents, size_t size_bytes)
+{
+    KpRecordingHeader file = {KP_RECORDING_MAGIC, KP_RECORDING_VERSION};
+    KpChunkHeader chunk = {KP_CHUNK_MAGIC, .content_bytes = size_bytes};
+    g_autofree void *frame = g_malloc(ZSTD_compressBound(size_bytes));
+    int fd = memfd_create("recording", 0);
+
+    chunk.stored_bytes =
+        ZSTD_compress(frame, ZSTD_compressBound(size_bytes), contents, size_bytes, 1);
+    file.crc = kp_header_crc(&file);
+    chunk.crc = kp_header_crc(&chunk);
+    kp_write_all(fd, &file, sizeof file);
+    kp_write_all(fd, &chunk, sizeof chunk);
+    kp_write_all(fd, frame, chunk.stored_bytes);
+    return fd;
+}
+
+static void write_stacks(const char *path, KpRedactor *redactor, FILE *out)
+{
+    KpReadingPlan plan = {.detail = KP_DETAIL_STACKS, .redactor = redactor, .with_diagnosis = true};
+    g_autoptr(KpReading) input = kp_reading_new(path, &plan, NULL);
+
+    if (!input)
+        return;
+    g_autoptr(KpPaths) paths = kp_paths_new(input->named, NULL, false);
+    kp_folded_write(paths, out);
+    kp_html_write(paths, input->timeline, input->diagnosis, out);
+    kp_calls_write(paths, &(KpCallQuery){.callers = true}, KP_TABLES_TEXT, out, NULL);
+    kp_pprof_write(input->named, out);
+}
+
+static void write_export_and_changes(const char *path, KpRedactor *redactor, FILE *out)
+{
+    KpReadingPlan plan = {.redactor = redactor, .with_export = true};
+    g_autoptr(KpReading) input = kp_reading_new(path, &plan, NULL);
+    g_autoptr(KpReading) baseline = kp_reading_new(path, &(KpReadingPlan){0}, NULL);
+
+    if (!input || !baseline || !kp_baseline_fit(baseline->named, input->named, &plan.filter, NULL))
+        return;
+    g_autoptr(KpPaths) paths = kp_paths_new(input->named, baseline->named, false);
+    kp_changes_write(paths, 0, KP_TABLES_JSON, out);
+    kp_perf_export_write(input->export, input->named, out, input->named->notes, NULL);
+}
+
+static void write_exits(const char *path, FILE *out)
+{
+    g_autoptr(KpNames) names = kp_names_new(&(KpSymbolFiles){0}, NULL);
+    g_autoptr(KpExitProfile) profile = kp_exit_profile_new(names, NULL, 1);
+
+    if (!kp_input_read(path, &profile->sink, NULL))
+        return;
+    for (KpExitsView view = 0; view <= KP_EXITS_BY_COUNTER; view++) {
+        kp_exits_report_write_text(&(KpExitsReport){profile, view}, out);
+        kp_json_write(kp_exits_report_json(&(KpExitsReport){profile, view}), out);
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    int fd = make_recording(data, size);
+    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", fd);
+    g_autoptr(KpRedactor) redactor = size % 2 ? kp_redactor_new() : NULL;
+    FILE *out = fopen("/dev/null", "w");
+
+    if (size % 3 == 0)
+        write_stacks(path, redactor, out);
+    else if (size % 3 == 1)
+        write_export_and_changes(path, redactor, out);
+    else
+        write_exits(path, out);
+    fclose(out);
+    close(fd);
+    return 0;
+}
