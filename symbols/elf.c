@@ -140,14 +140,17 @@ KpElf *kp_elf_open(const char *path, GError **error)
         return NULL;
     }
 
-    KpElf *elf = wrap(fd, claims_too_many_sections(fd) ? NULL : dwelf_elf_begin(fd));
+    bool is_too_large = claims_too_many_sections(fd);
+    KpElf *elf = wrap(fd, is_too_large ? NULL : dwelf_elf_begin(fd));
     if (!elf) {
         g_autofree char *shown = kp_printable(path);
 
-        kp_fail(error, KP_ERROR_MALFORMED,
-                "%s is not an ELF file\nGive the vmlinux of the kernel's debug package, or give "
+        kp_fail(error, is_too_large ? KP_ERROR_LIMIT : KP_ERROR_MALFORMED,
+                "%s %s\nGive the vmlinux of the kernel's debug package, or give "
                 "kallsyms or System.map with --guestkallsyms.",
-                shown);
+                shown,
+                is_too_large ? "has over " G_STRINGIFY(MAX_SECTIONS) " sections"
+                             : "is not an ELF file, or is cut off");
     }
     return elf;
 }

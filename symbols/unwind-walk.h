@@ -40,9 +40,6 @@ typedef struct {
     KpLink first_link;
 } KpWalk;
 
-/* False if the sampled address is in no function. */
-bool kp_walk_start(KpWalk *walk, KpUnwinder *unwinder, const KpSnapshot *snapshot,
-                   KpCallers *callers);
 /* Steps to the end, and says why it ended. */
 KpStep kp_walk_finish(KpWalk *walk);
 /* False outside the windows. */

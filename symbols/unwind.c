@@ -52,8 +52,9 @@ void kp_unwinder_free(KpUnwinder *unwinder)
     g_free(unwinder);
 }
 
-bool kp_walk_start(KpWalk *walk, KpUnwinder *unwinder, const KpSnapshot *snapshot,
-                   KpCallers *callers)
+/* False if the sampled address is in no function. */
+static bool start_walk(KpWalk *walk, KpUnwinder *unwinder, const KpSnapshot *snapshot,
+                       KpCallers *callers)
 {
     *walk = (KpWalk){unwinder, snapshot, callers, snapshot->ip, .was_interrupted = true};
     callers->n_addresses = 0;
@@ -215,7 +216,7 @@ void kp_unwind(KpUnwinder *unwinder, const KpSnapshot *snapshot, KpCallers *call
 {
     KpWalk walk;
 
-    if (kp_walk_start(&walk, unwinder, snapshot, callers) &&
+    if (start_walk(&walk, unwinder, snapshot, callers) &&
         kp_walk_finish(&walk) == KP_STEP_NEEDS_SP && snapshot->flags & KP_SNAPSHOT_SP_IN_WINDOW)
         kp_walk_search(&walk);
 }

@@ -28,7 +28,7 @@ static void clear_event(void *data)
     g_free(event->pmu);
 }
 
-GArray *kp_events_new(void)
+static GArray *events_new(void)
 {
     GArray *events = g_array_new(FALSE, FALSE, sizeof(KpEvent));
 
@@ -148,7 +148,7 @@ static bool uses_core_pmu(const GArray *members, const KpPmu *pmu)
 static bool append_item(KpEventHost *host, const KpWrittenItem *item, const KpEventContext *context,
                         GArray *events, GError **error)
 {
-    g_autoptr(GArray) members = kp_events_new();
+    g_autoptr(GArray) members = events_new();
     guint first = events->len;
     unsigned modifiers = 0;
 
@@ -175,7 +175,7 @@ GArray *kp_events_parse_all(const char *const *texts, const KpEventContext *cont
 {
     g_autoptr(GPtrArray) pmus = kp_pmus_read(context->sysroot);
     g_autoptr(GStringChunk) words = g_string_chunk_new(256);
-    g_autoptr(GArray) events = kp_events_new();
+    g_autoptr(GArray) events = events_new();
     KpEventHost host = {.sysroot = context->sysroot, .pmus = pmus};
 
     for (const char *const *text = texts; *text; text++) {
@@ -240,7 +240,7 @@ static void open_group(GArray *opened, const KpEvent *group, guint n_members, Kp
 
 GArray *kp_events_to_open(const GArray *parsed, KpSide only, GError **error)
 {
-    g_autoptr(GArray) opened = kp_events_new();
+    g_autoptr(GArray) opened = events_new();
     const KpEvent *events = (const KpEvent *)parsed->data;
 
     for (guint i = 0; i < parsed->len; i++) {

@@ -53,8 +53,7 @@ static inline KpSide kp_side_only(bool guest_only, bool host_only)
     return guest_only ? KP_SIDE_GUEST : host_only ? KP_SIDE_HOST : KP_SIDE_BOTH;
 }
 
-/* An empty list, and a copy of an event at its end. */
-GArray *kp_events_new(void);
+/* Adds a copy of the event. */
 KpEvent *kp_events_append(GArray *events, const KpEvent *event);
 
 /* Whether an open guest counter would stop VMs from starting. */

@@ -7,6 +7,7 @@
 #include <libxml/parser.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/auxv.h>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -111,6 +112,10 @@ static bool load(Api *api, GError **error)
 
 #define LOAD(name) loaded = loaded && (api->name = dlsym(library, #name));
     CALLS(LOAD)
+    if (!loaded && !getauxval(AT_BASE))
+        return kp_fail(error, KP_ERROR_UNSUPPORTED,
+                       "this static kvmprof cannot ask libvirtd\n"
+                       "Run it as root, and it reads libvirt's files: kvmprof list shows the VMs.");
     if (!loaded || api->virInitialize() < 0)
         return kp_fail(error, KP_ERROR_UNSUPPORTED,
                        "libvirt's library is not installed\n"

@@ -29,18 +29,16 @@ KpBudget kp_budget_of(const KpThreadTime *time, const KpInterval *interval)
     return budget;
 }
 
-void kp_budgets_add_interval(GArray *budgets, const KpInterval *interval)
+void kp_budgets_add_interval(GHashTable *budgets, const KpInterval *interval)
 {
     for (size_t i = 0; i < interval->n_threads; i++) {
         const KpThreadTime *time = interval->threads[i];
-
-        if (time->thread >= KP_MAX_INDEX)
-            continue;
-        if (time->thread >= budgets->len)
-            g_array_set_size(budgets, time->thread + 1);
-
+        KpBudget *sum = g_hash_table_lookup(budgets, GUINT_TO_POINTER(time->thread));
         KpBudget budget = kp_budget_of(time, interval);
-        kp_budget_add(&g_array_index(budgets, KpBudget, time->thread), &budget);
+
+        if (!sum)
+            g_hash_table_insert(budgets, GUINT_TO_POINTER(time->thread), sum = g_new0(KpBudget, 1));
+        kp_budget_add(sum, &budget);
     }
 }
 

@@ -34,8 +34,8 @@ const char *kp_part_name(KpPart part);
 
 /* One thread's part of an interval. It sums to the interval, whatever a file claims. */
 KpBudget kp_budget_of(const KpThreadTime *time, const KpInterval *interval);
-/* Adds an interval to `budgets`, a cleared array of KpBudget by thread index, which it grows. */
-void kp_budgets_add_interval(GArray *budgets, const KpInterval *interval);
+/* Adds an interval to `budgets`, which owns a KpBudget for each thread index. */
+void kp_budgets_add_interval(GHashTable *budgets, const KpInterval *interval);
 void kp_budget_add(KpBudget *sum, const KpBudget *budget);
 KpTimeSplit kp_budget_split(const KpBudget *budget);
 uint64_t kp_budget_total_ns(const KpBudget *budget);

@@ -245,6 +245,11 @@ static void send_ending(Reader *reader, bool whole, uint64_t offset)
             g_strdup_printf("the file is %s at offset %" PRIu64 "\nAll up to that point is shown.",
                             reader->damaged ? "damaged" : "cut off", offset);
         kp_sink_note(sink, KP_NO_VM, text);
+    } else if (reader->header.lacks_features) {
+        kp_sink_note(
+            sink, KP_NO_VM,
+            "the file is cut off after its samples, where it names its events, programs and "
+            "kind of host\nCopy it again: names may be missing, and an arm64 host's sides wrong.");
     }
     if (reader->n_unreadable) {
         g_autofree char *text =

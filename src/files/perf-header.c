@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -167,6 +168,7 @@ static void read_sections(KpPerfHeader *header, const KpPerfFileHeader *file, in
     g_autoptr(GByteArray) contents = g_byte_array_sized_new(4096);
     Cursor entries = read_section(fd, file->attrs, table);
     uint64_t ids_bytes = 0;
+    struct stat status;
 
     while (file->attr_bytes > sizeof(KpPerfSection) && entries.size_bytes >= file->attr_bytes &&
            ids_bytes <= MAX_SECTION_BYTES) {
@@ -181,9 +183,15 @@ static void read_sections(KpPerfHeader *header, const KpPerfFileHeader *file, in
     uint64_t features = file->features[0];
     KpPerfSection list = {header->data_end, __builtin_popcountll(features) * sizeof(KpPerfSection)};
     entries = read_section(fd, list, table);
-    for (; features && entries.size_bytes; features &= features - 1)
-        add_feature(header, __builtin_ctzll(features),
-                    read_section(fd, take_section(&entries), contents));
+    uint64_t file_bytes = fstat(fd, &status) == 0 ? (uint64_t)status.st_size : 0;
+
+    header->lacks_features = features && !entries.size_bytes;
+    for (; features && entries.size_bytes; features &= features - 1) {
+        KpPerfSection section = take_section(&entries);
+
+        header->lacks_features |= section.offset + section.size_bytes > file_bytes;
+        add_feature(header, __builtin_ctzll(features), read_section(fd, section, contents));
+    }
 }
 
 static void free_attr(void *attr)

@@ -33,6 +33,7 @@ typedef struct {
     uint64_t first_sample_ns;  /* 0 if unknown. */
     uint64_t data_end;         /* UINT64_MAX where the records go on to the file's end. */
     bool unfinished;           /* perf did not get to complete the file. */
+    bool lacks_features;       /* Some of the descriptions after the samples are cut off. */
 } KpPerfHeader;
 
 /* Leaves the stream at the first record. Clear the header even if this fails. */

@@ -17,6 +17,7 @@ typedef struct {
     uint64_t first_damage_offset;
     bool has_run;
     bool ended;
+    bool ends_in_damage;
 } Reader;
 
 uint32_t kp_header_crc(const void *header)
@@ -51,6 +52,7 @@ static void pass_damage(Reader *reader, size_t size_bytes)
     if (!reader->damaged_bytes)
         reader->first_damage_offset = reader->stream->offset;
     reader->damaged_bytes += size_bytes;
+    reader->ends_in_damage = true;
     kp_stream_consume(reader->stream, size_bytes);
 }
 
@@ -88,6 +90,7 @@ static void read_chunks(Reader *reader)
             continue;
         }
         size_t size_bytes = sizeof(header) + header.stored_bytes;
+        reader->ends_in_damage = false;
         if (!kp_stream_need(stream, size_bytes))
             return;
         if (read_chunk(reader, &header))
@@ -127,11 +130,12 @@ static bool tell_what_is_missing(Reader *reader, GError **error)
         g_autofree char *text = g_strdup_printf(
             "the recording is damaged: %" PRIu64
             " bytes were left out, the first at offset %" PRIu64
-            "\nAll that is whole is shown. Copy the file again if you have the original.",
+            "\nAll that is whole is shown, but names and settings that only those bytes had are "
+            "unknown from there on. Copy the file again if you have the original.",
             reader->damaged_bytes, reader->first_damage_offset);
         kp_sink_note(reader->next, KP_NO_VM, text);
     }
-    if (!reader->ended)
+    if (!reader->ended && !reader->ends_in_damage)
         kp_sink_note(reader->next, KP_NO_VM,
                      "the recording is cut off: its recorder is still running, was killed or ran "
                      "out of space, or the copy is short\nAll up to that point is shown.");

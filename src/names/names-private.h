@@ -55,8 +55,6 @@ struct KpNames {
 };
 
 KpSpaceNames *kp_names_space(KpNames *names, KpSpace id);
-/* The same, once its files have been fitted. */
-KpSpaceNames *kp_names_fitted_space(KpNames *names, KpSpace id);
 /* NULL if the stream did not say. */
 GBytes *kp_space_build_id(const KpSpaceNames *space);
 /* The function at an address of the file that has been moved by `offset`. */

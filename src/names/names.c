@@ -245,7 +245,7 @@ static void fit_guest(KpNames *names, KpSpaceNames *space, const uint64_t *sampl
                      : fit_found_vmlinux(names, space, &facts);
 }
 
-KpSpaceNames *kp_names_fitted_space(KpNames *names, KpSpace id)
+static KpSpaceNames *fitted_space(KpNames *names, KpSpace id)
 {
     KpSpaceNames *space = kp_names_space(names, id);
 
@@ -307,7 +307,7 @@ static bool name_from_files(const KpNames *names, KpSpaceNames *space, uint64_t 
 
 KpName kp_names_lookup(KpNames *names, KpSpace id, uint64_t address)
 {
-    KpSpaceNames *space = kp_names_fitted_space(names, id);
+    KpSpaceNames *space = fitted_space(names, id);
     KpName name;
     KpSymbol module;
 

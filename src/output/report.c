@@ -79,7 +79,7 @@ double kp_complete_share(const KpNamedProfile *named, const KpVmProfile *vm)
     return kp_share(n_complete, vm->samples[KP_MODE_GUEST_KERNEL]);
 }
 
-void kp_report_write_run(const KpNamedProfile *named, FILE *out)
+static void write_run(const KpNamedProfile *named, FILE *out)
 {
     g_autofree char *event = kp_printable(named->event ? named->event : "an unknown event");
     g_autofree char *duration = kp_ns_text(named->duration_ns);
@@ -168,7 +168,7 @@ static void write_modes(const KpNamedProfile *named, const KpVmProfile *vm, FILE
         fprintf(out, "  %.1f%% of the guest kernel's stacks are complete\n", 100 * complete);
 }
 
-void kp_report_write_vm_heading(const KpNamedProfile *named, const KpVmProfile *vm, FILE *out)
+static void write_vm_heading(const KpNamedProfile *named, const KpVmProfile *vm, FILE *out)
 {
     const KpVmRecord *record = vm->record;
     const char *details[] = {record->display_name, record->project,
@@ -204,11 +204,11 @@ void kp_report_write_text(const KpNamedProfile *named, const KpReportView *view,
     bool with_tasks =
         kp_roster_run(named->roster)->has_tasks && view->query.keys == KP_SORT_DEFAULT;
 
-    kp_report_write_run(named, out);
+    write_run(named, out);
     for (unsigned i = 0; i < named->vms->len; i++) {
         const KpVmProfile *vm = &g_array_index(named->vms, KpVmProfile, i);
 
-        kp_report_write_vm_heading(named, vm, out);
+        write_vm_heading(named, vm, out);
         if (with_tasks)
             write_rows(named, vm, &task_query, view->limit, out);
         write_rows(named, vm, &view->query, view->limit, out);

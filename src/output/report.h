@@ -11,9 +11,6 @@ typedef struct {
 
 /* The run, then each VM's heading and rows. */
 void kp_report_write_text(const KpNamedProfile *named, const KpReportView *view, FILE *out);
-/* Parts of the above: one line on the run; a VM's name, times and kinds of sample. */
-void kp_report_write_run(const KpNamedProfile *named, FILE *out);
-void kp_report_write_vm_heading(const KpNamedProfile *named, const KpVmProfile *vm, FILE *out);
 
 /* Of the guest kernel's samples. NAN if no stacks were taken. */
 double kp_complete_share(const KpNamedProfile *named, const KpVmProfile *vm);

@@ -101,7 +101,7 @@ static void check_libvirt(GArray *checks, const char *uri)
     g_autoptr(GError) error = NULL;
     KpDriver driver = {0};
 
-    if (kp_driver_resolve(&driver, uri, &error)) {
+    if (kp_driver_resolve(&driver, uri, &error) && driver.has_daemon) {
         g_autoptr(KpLibvirt) libvirt = kp_libvirt_start(&driver, false);
 
         kp_libvirt_wait(libvirt, &error);
@@ -110,7 +110,8 @@ static void check_libvirt(GArray *checks, const char *uri)
         add(checks, "libvirt", KP_CHECK_LIMITED, "%s VMs are found without it too.",
             error->message);
     else
-        add(checks, "libvirt", KP_CHECK_OK, "%s answers", driver.uri);
+        add(checks, "libvirt", KP_CHECK_OK, "%s %s", driver.uri,
+            driver.has_daemon ? "answers" : "has no daemon to ask");
     kp_driver_clear(&driver);
 }
 

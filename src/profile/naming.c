@@ -253,9 +253,10 @@ static KpStack make_stack(const Naming *naming, const KpTallyEntry *entry, const
     };
 }
 
-/* Lays the stacks out VM by VM. `vms` is by VM index. */
-static void store_stacks(Naming *naming, KpVmProfile *vms, uint32_t n_vms)
+/* Lays the stacks out VM by VM. `places` has each VM's place in the list, by its index. */
+static void store_stacks(Naming *naming, const uint32_t *places)
 {
+    KpVmProfile *vms = (KpVmProfile *)naming->named->vms->data;
     struct KpNamedStorage *storage = naming->named->storage;
     const KpTallyEntry *entry = NULL;
     size_t n_stacks = 0;
@@ -266,20 +267,20 @@ static void store_stacks(Naming *naming, KpVmProfile *vms, uint32_t n_vms)
         size_t n_words = 0;
 
         kp_interner_get(&naming->trunks, entry->group, &n_words);
-        vms[kp_roster_thread(naming->profile->roster, thread)->vm].n_stacks++;
+        vms[places[kp_roster_thread(naming->profile->roster, thread)->vm]].n_stacks++;
         n_frames += n_words - KP_ORIGIN_WORDS + 1;
         n_stacks++;
     }
     KpStack *next = storage->stacks = g_new(KpStack, n_stacks + 1);
     const KpFrame **frames = storage->stack_frames = g_new(const KpFrame *, n_frames + 1);
-    for (uint32_t i = 0; i < n_vms; i++) {
+    for (uint32_t i = 0; i < naming->named->vms->len; i++) {
         vms[i].stacks = next;
         next += vms[i].n_stacks;
         vms[i].n_stacks = 0;
     }
     for (KpTallyCursor cursor = {0}; (entry = kp_tally_next(&naming->stacks, &cursor));) {
         KpStack stack = make_stack(naming, entry, frames);
-        KpVmProfile *vm = &vms[stack.vm];
+        KpVmProfile *vm = &vms[places[stack.vm]];
 
         frames += stack.n_frames;
         storage->stacks[vm->stacks - storage->stacks + vm->n_stacks++] = stack;
@@ -327,19 +328,19 @@ static void list_vms(Naming *naming)
 {
     KpProfile *profile = naming->profile;
     uint32_t n_vms = kp_roster_n_vms(profile->roster);
-    g_autofree KpVmProfile *vms = g_new0(KpVmProfile, n_vms + 1);
+    g_autofree uint32_t *places = g_new0(uint32_t, n_vms + 1);
 
-    store_stacks(naming, vms, n_vms);
     for (uint32_t i = 0; i < n_vms; i++) {
-        KpVmProfile *vm = &vms[i];
+        KpVmProfile vm = {kp_roster_vm(profile->roster, i)};
 
-        vm->record = kp_roster_vm(profile->roster, i);
-        if (!vm->record || !kp_profile_wants_vm(profile, vm->record))
+        if (!vm.record || !kp_profile_wants_vm(profile, vm.record))
             continue;
-        vm->notes = notes_about(profile, i);
-        kp_notes_add(vm->notes, kp_names_problem(profile->names, i));
-        g_array_append_val(naming->named->vms, *vm);
+        vm.notes = notes_about(profile, i);
+        kp_notes_add(vm.notes, kp_names_problem(profile->names, i));
+        places[i] = naming->named->vms->len;
+        g_array_append_val(naming->named->vms, vm);
     }
+    store_stacks(naming, places);
     g_array_sort(naming->named->vms, heaviest_first);
 }
 

@@ -268,7 +268,7 @@ KpProfile *kp_profile_new(const KpProfileFilter *filter, KpDetail detail, KpName
         .counted_as = g_array_new(FALSE, TRUE, sizeof(uint32_t)),
         .first_of_role = g_hash_table_new(hash_role, NULL),
         .notes = g_ptr_array_new_with_free_func(kp_message_free),
-        .budgets = g_array_new(FALSE, TRUE, sizeof(KpBudget)),
+        .budgets = g_hash_table_new_full(NULL, NULL, NULL, g_free),
     };
     return profile;
 }
@@ -282,7 +282,7 @@ void kp_profile_reset(KpProfile *profile)
 {
     kp_interner_clear(&profile->origins);
     kp_tally_clear(&profile->tally);
-    g_array_set_size(profile->budgets, 0);
+    g_hash_table_remove_all(profile->budgets);
     profile->start_ns = profile->end_ns;
     profile->lost_samples = profile->throttles = profile->n_strays = 0;
     memset(profile->event_samples, 0, sizeof(profile->event_samples));
@@ -296,6 +296,6 @@ void kp_profile_free(KpProfile *profile)
     g_array_unref(profile->counted_as);
     g_hash_table_unref(profile->first_of_role);
     g_ptr_array_unref(profile->notes);
-    g_array_unref(profile->budgets);
+    g_hash_table_unref(profile->budgets);
     g_free(profile);
 }

@@ -74,10 +74,10 @@ typedef struct {
     uint64_t throttles;
     uint64_t event_samples[UINT8_MAX + 1]; /* Of every event, by its index in the run. */
     GPtrArray *notes;
-    GArray *vms;           /* KpVmProfile, heaviest first. */
-    GPtrArray *frames;     /* KpFrame */
-    const GArray *budgets; /* KpBudget by thread index; empty if no time was accounted. */
-    const GArray *vcpus;   /* The filter's. */
+    GArray *vms;         /* KpVmProfile, heaviest first. */
+    GPtrArray *frames;   /* KpFrame */
+    GHashTable *budgets; /* KpBudget by thread index; empty if no time was accounted. */
+    const GArray *vcpus; /* The filter's. */
     struct KpNamedStorage *storage;
     const struct KpRedactor *redactor; /* For the notes that are added later; may be NULL. */
 } KpNamedProfile;

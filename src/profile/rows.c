@@ -172,23 +172,26 @@ GArray *kp_rows(const KpNamedProfile *named, const KpVmProfile *vm, const KpRowQ
     return rows;
 }
 
-static int by_vcpu(const void *a, const void *b)
+static int by_vcpu(const void *left, const void *right)
 {
-    return compare_numbers(((const KpTimeRow *)a)->vcpu, ((const KpTimeRow *)b)->vcpu);
+    const KpTimeRow *a = left, *b = right;
+
+    return compare_numbers(a->vcpu, b->vcpu) ?: compare_numbers(a->tid, b->tid);
 }
 
 bool kp_vm_times(const KpNamedProfile *named, const KpVmProfile *vm, KpVmTimes *times)
 {
     KpTimeRow by_role[KP_ROLE__VHOST + 1];
+    GHashTableIter each;
 
     times->vcpus = g_array_new(FALSE, FALSE, sizeof(KpTimeRow));
     times->others = g_array_new(FALSE, FALSE, sizeof(KpTimeRow));
     for (size_t role = 0; role < G_N_ELEMENTS(by_role); role++)
         by_role[role] = (KpTimeRow){kp_role_name(role), KP_UNKNOWN, KP_UNKNOWN};
 
-    for (uint32_t i = 0; i < named->budgets->len; i++) {
-        const KpThreadRecord *thread = kp_roster_thread(named->roster, i);
-        const KpBudget *budget = &g_array_index(named->budgets, KpBudget, i);
+    g_hash_table_iter_init(&each, named->budgets);
+    for (void *index, *budget; g_hash_table_iter_next(&each, &index, &budget);) {
+        const KpThreadRecord *thread = kp_roster_thread(named->roster, GPOINTER_TO_UINT(index));
 
         if (!thread || thread->vm != vm->record->vm || !kp_vcpus_include(named->vcpus, thread) ||
             (size_t)thread->role >= G_N_ELEMENTS(by_role) || !kp_budget_total_ns(budget))
@@ -197,7 +200,7 @@ bool kp_vm_times(const KpNamedProfile *named, const KpVmProfile *vm, KpVmTimes *
         by_role[thread->role].threads++;
         if (thread->role == KP_ROLE__VCPU) {
             KpTimeRow row = {kp_role_name(thread->role), vcpu_number(thread), (uint32_t)thread->tid,
-                             1, *budget};
+                             1, *(KpBudget *)budget};
             g_array_append_val(times->vcpus, row);
         }
     }

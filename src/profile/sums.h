@@ -39,7 +39,7 @@ struct KpProfile {
     KpInterner origins;
     KpTally tally;    /* By origin and address. */
     size_t max_bytes; /* Of those two. */
-    GArray *budgets;
+    GHashTable *budgets;
     uint64_t start_ns;
     uint64_t end_ns;
     uint64_t lost_samples;

@@ -26,6 +26,8 @@ setup() {
     head -c 16M /dev/zero | zstd >part.zst
     cat part.zst{,,,}{,,,}{,,,}{,,,} >bomb.zst
     fails 1 "bomb.zst is not an ELF" report -i "$recording" --guestvmlinux bomb.zst
+    head -c 4096 "$KVMPROF" | zstd | cat - bomb.zst >elf-bomb.zst
+    fails 1 "at most 2 GiB" report -i "$recording" --guestvmlinux elf-bomb.zst
 
     # With no count in its header, an ELF file has it in the size of its first section.
     put() { printf %b "$2" | dd of=sections bs=1 seek="$1" conv=notrunc status=none; }
@@ -34,9 +36,21 @@ setup() {
     put 52 '\x40\0\0\0\0\0\x40'
     put 96 '\0\0\0\x7f'
     truncate -s 130G sections
-    fails 1 "sections is not an ELF" report -i "$recording" --guestvmlinux sections
+    fails 1 "sections has over 500000 sections" report -i "$recording" --guestvmlinux sections
 }
 
 @test "an endless input that is no recording is refused" {
     fails 1 "neither a recording nor" report -i /dev/zero
+}
+
+@test "more VMs than a report of stacks can show are refused" {
+    "${KVMPROF%/*}/make-input" --vms 5001 --functions 10 --samples 20000 recording many.data
+    fails 1 "at most 5000 VMs" report -i many.data --format folded
+}
+
+@test "a damaged recording gets no advice from settings that it has lost" {
+    cp "$recording" damaged.data
+    printf x | dd of=damaged.data bs=1 seek=1700 conv=notrunc status=none
+    run -0 kvmprof why vm2 -i damaged.data
+    [[ $output == *'vm3 took'* && $output == *'is not known'* && $output != *virsh* ]]
 }

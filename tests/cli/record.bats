@@ -48,7 +48,7 @@ record_during() {
 }
 
 @test "a recorder that is killed at any moment leaves all that it had written" {
-    local file=$BATS_TEST_TMPDIR/data delay
+    local file=$BATS_TEST_TMPDIR/data delay before_s
     domain a
     run record_during true
     [[ $output != *"cannot open cpu-clock"* ]] || skip "no perf events"
@@ -58,10 +58,10 @@ record_during() {
         "$KVMPROF" record --connect "$uri" --no-guest-memory -o "$file" 3>&- &
         until kvmprof why a -i "$file" &>/dev/null; do kill -0 $!; done
         sleep "$delay"
+        before_s=$(kvmprof why a -i "$file" --format json 2>/dev/null | jq .duration_s)
         kill -KILL $!
         wait $! || :
-        run -0 --separate-stderr kvmprof why a -i "$file" --format json
-        [[ $(jq -r .vm <<<"$output") == a ]]
+        kvmprof why a -i "$file" --format json | jq -e ".vm == \"a\" and .duration_s >= $before_s"
         run kvmprof report -i "$file"
         [[ $output == *"cut off"* ]]
     done

@@ -62,6 +62,7 @@ Test(description, gives_the_state_and_its_reason)
     static const char *const cases[][3] = {
         {"state='running' reason='booted'>", "running", ""},
         {"state='paused' reason='ioerror'>", "paused", "ioerror"},
+        {"state='shutdown' reason='user'>", "shutdown", "user"},
         {"state='pmsuspended'>", "suspended", ""},
         {"state='running'><job type='none' async='migration out'/>", "running", "migration out"},
     };

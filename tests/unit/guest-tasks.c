@@ -83,7 +83,7 @@ Test(contexts, are_sent_once_and_have_a_limit)
 
     while (counter.n_notes == 0 && record.guest_pid++ < (int32_t)KP_MAX_INDEX)
         kp_contexts_number(contexts, &record);
-    cr_assert_lt(counter.n_contexts, KP_MAX_INDEX);
+    cr_assert_eq(counter.n_contexts, 524288);
     cr_assert_eq(kp_contexts_number(contexts, &record), 0);
     cr_assert_eq(counter.n_notes, 1);
     record.guest_pid = 0;

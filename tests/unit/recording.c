@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "src/files/chunk.h"
 #include "src/files/recorder.h"
 #include "src/files/recording.h"
 #include "tests/unit/streams.h"
@@ -91,11 +92,57 @@ Test(recording, a_flipped_byte_costs_one_chunk_at_most)
         written.bytes[at] ^= 0x55;
         cr_assert_geq(read.samples->len, 3 * (N_CHUNKS - 1), "at %zu", at);
         cr_assert(read.samples->len == 3 * N_CHUNKS || strstr(read.notes->str, "damaged"));
+        cr_assert_null(strstr(read.notes->str, "cut off"), "at %zu", at);
         cr_assert_eq(((KpRecord *)read.records->pdata[0])->kind_case, KP_RECORD__KIND_RUN);
         for (unsigned i = 0; i < read.samples->len; i++)
             cr_assert(g_ptr_array_find_with_equal_func(written.sent.samples, read.samples->pdata[i],
                                                        g_str_equal, NULL));
     }
+}
+
+static bool reads_back(const KpRecord *record)
+{
+    g_auto(KpCapture) read = kp_capture();
+    g_autoptr(GByteArray) contents = g_byte_array_new();
+    KpChunkWriter writer;
+
+    kp_chunk_writer_init(&writer);
+    kp_chunk_add_record(&writer, record, false);
+    kp_chunk_finish(&writer, contents);
+    kp_chunk_writer_clear(&writer);
+    return kp_chunk_read((uint64_t *)contents->data, contents->len, false, &read.sink);
+}
+
+Test(recording, an_index_past_the_limit_is_damage)
+{
+    KpVmRecord vm = KP_VM_RECORD__INIT;
+    KpRecord record = KP_RECORD__INIT;
+
+    record.kind_case = KP_RECORD__KIND_VM;
+    record.vm = &vm;
+    vm.vm = 4194303;
+    cr_assert(reads_back(&record));
+    vm.vm++;
+    cr_assert_not(reads_back(&record));
+}
+
+Test(recording, a_record_that_unpacks_past_the_limit_is_damage)
+{
+    KpInterval interval = KP_INTERVAL__INIT;
+    KpThreadTime nothing = KP_THREAD_TIME__INIT;
+    KpRecord record = KP_RECORD__INIT;
+    size_t n_threads = ((size_t)256 << 20) / sizeof nothing;
+    g_autofree KpThreadTime **threads = g_new(KpThreadTime *, n_threads);
+
+    for (size_t i = 0; i < n_threads; i++)
+        threads[i] = &nothing;
+    record.kind_case = KP_RECORD__KIND_INTERVAL;
+    record.interval = &interval;
+    interval.threads = threads;
+    interval.n_threads = 1000;
+    cr_assert(reads_back(&record));
+    interval.n_threads = n_threads;
+    cr_assert_not(reads_back(&record));
 }
 
 Test(recording, a_later_version_is_refused)
