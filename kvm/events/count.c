@@ -7,8 +7,8 @@
 void kp_count_add(KpCount *sum, const KpCount *count)
 {
     for (KpSide side = 0; side < KP_N_SIDES; side++) {
-        KpTally *to = &sum->sides[side];
-        const KpTally *from = &count->sides[side];
+        KpSideCount *to = &sum->sides[side];
+        const KpSideCount *from = &count->sides[side];
 
         to->value += from->value;
         to->enabled_ns += from->enabled_ns;
@@ -22,7 +22,7 @@ void kp_count_add(KpCount *sum, const KpCount *count)
 
 uint64_t kp_count_value(const KpCount *count, KpSide side)
 {
-    const KpTally *tally = &count->sides[side];
+    const KpSideCount *tally = &count->sides[side];
 
     if (side == KP_SIDE_BOTH && !tally->opened)
         return kp_sum(kp_count_value(count, KP_SIDE_GUEST), kp_count_value(count, KP_SIDE_HOST));

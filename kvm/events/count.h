@@ -12,11 +12,11 @@ typedef struct {
     bool opened;
     bool lost;    /* A pinned event lost its counter, or a thread got none. */
     bool partial; /* It counts on some kinds of core only, so it is never scaled. */
-} KpTally;
+} KpSideCount;
 
 /* By KpSide. KP_SIDE_BOTH is used by an event that does not tell the sides apart. */
 typedef struct {
-    KpTally sides[KP_N_SIDES];
+    KpSideCount sides[KP_N_SIDES];
 } KpCount;
 
 void kp_count_add(KpCount *sum, const KpCount *count);

@@ -304,7 +304,7 @@ static bool read_group(Opened *group)
  * A thread's event is enabled on every core, and runs only on its own kind. So the kinds share one
  * scale: the time enabled, over all their time running.
  */
-static void add_scaled(KpTally *tally, const Whole *whole, uint64_t value)
+static void add_scaled(KpSideCount *tally, const Whole *whole, uint64_t value)
 {
     double scale = kp_share(whole->sum.enabled_ns, whole->sum.running_ns);
 

@@ -100,7 +100,7 @@ static void set_status(Sheet *sheet, Row *row, const KpCounter *counter, const K
     bool partial = false;
 
     for (KpSide side = 0; side < KP_N_SIDES; side++) {
-        const KpTally *tally = &count->sides[side];
+        const KpSideCount *tally = &count->sides[side];
 
         opened |= tally->opened;
         partial |= tally->partial;

@@ -8,6 +8,7 @@
 #include "base/units.h"
 
 #define UNWANTED UINT32_MAX
+#define RECENT_BITS 10
 
 struct KpNamedStorage {
     KpStack *stacks;
@@ -30,6 +31,7 @@ typedef struct {
     KpInterner trunks; /* A KpOrigin, then the index of each frame but the last. */
     KpTally stacks;    /* By trunk and last frame. */
     Branch *branches;  /* By origin. */
+    const KpFrame *recent[1 << RECENT_BITS];
 } Naming;
 
 static uint64_t space_word(KpSpace space)
@@ -64,7 +66,19 @@ static uint32_t code_frame(Naming *naming, KpSpace space, uint64_t address, cons
         frame.address = address;
     else if (frame.name.symbol)
         frame.address = frame.name.start;
-    return frame_index(naming, frame);
+
+    /* The addresses of one function come close together. */
+    const KpFrame **recent =
+        &naming->recent[kp_hash_mix(frame.address, space.vm) >> (64 - RECENT_BITS)];
+    if (!*recent || (*recent)->address != frame.address ||
+        (*recent)->name.symbol != frame.name.symbol ||
+        (*recent)->name.module != frame.name.module ||
+        space_word((*recent)->space) != space_word(space)) {
+        uint32_t index = frame_index(naming, frame);
+
+        *recent = naming->named->frames->pdata[index];
+    }
+    return (*recent)->index;
 }
 
 const char *kp_named_intern(const KpNamedProfile *named, const char *text)

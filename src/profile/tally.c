@@ -4,6 +4,7 @@
 
 #define N_SHARDS G_N_ELEMENTS(((KpTally *)NULL)->shards)
 #define AT_ONCE 32
+#define QUEUE_ENTRIES 32768
 
 #define WEIGHT_BITS 44
 #define WEIGHT_MASK ((UINT64_C(1) << WEIGHT_BITS) - 1)
@@ -61,7 +62,6 @@ static void grow(KpTally *tally, KpTallyShard *shard)
         if (slot.sums)
             *find_slot(&grown, slot.id, hash_of(slot.id)) = slot;
     }
-    tally->size_bytes += (grown.capacity - shard->capacity) * sizeof(Slot);
     g_free(shard->slots);
     *shard = grown;
 }
@@ -106,8 +106,12 @@ static inline void add(KpTally *tally, const KpTallyEntry *entry, uint32_t hash)
         add_large(tally, slot, entry);
 }
 
-void kp_tally_add(KpTally *tally, const KpTallyEntry *entries, size_t n_entries)
+/* Many at a time, so that their cache misses overlap. */
+static void *add_taken(void *data)
 {
+    KpTally *tally = data;
+    const KpTallyEntry *entries = tally->taken.entries;
+    size_t n_entries = tally->taken.count;
     uint32_t hashes[AT_ONCE];
 
     for (size_t i = 0; i < n_entries + AT_ONCE; i++) {
@@ -121,10 +125,49 @@ void kp_tally_add(KpTally *tally, const KpTallyEntry *entries, size_t n_entries)
         if (shard->slots)
             __builtin_prefetch(&shard->slots[home_of(shard, hashes[i % AT_ONCE])], 1);
     }
+    return NULL;
 }
 
-const KpTallyEntry *kp_tally_next(const KpTally *tally, KpTallyCursor *cursor)
+static void wait_for_adder(KpTally *tally)
 {
+    g_clear_pointer(&tally->adder, g_thread_join);
+    tally->size_bytes = 0;
+    for (size_t i = 0; i < N_SHARDS; i++)
+        tally->size_bytes += tally->shards[i].capacity * sizeof(Slot);
+}
+
+static void add_queued(KpTally *tally, bool in_background)
+{
+    KpTallyEntry *spare = tally->taken.entries;
+
+    wait_for_adder(tally);
+    tally->taken = tally->queued;
+    tally->queued = (KpTallyQueue){spare};
+    if (in_background)
+        tally->adder = g_thread_try_new("tally", add_taken, tally, NULL);
+    if (!tally->adder)
+        add_taken(tally);
+}
+
+void kp_tally_add(KpTally *tally, const KpTallyEntry *entries, size_t n_entries)
+{
+    KpTallyQueue *queued = &tally->queued;
+
+    for (size_t done = 0, part; done < n_entries; done += part) {
+        if (!queued->entries)
+            queued->entries = g_new(KpTallyEntry, QUEUE_ENTRIES);
+        part = MIN(n_entries - done, QUEUE_ENTRIES - queued->count);
+        memcpy(queued->entries + queued->count, entries + done, part * sizeof(*entries));
+        queued->count += part;
+        if (queued->count == QUEUE_ENTRIES)
+            add_queued(tally, true);
+    }
+}
+
+const KpTallyEntry *kp_tally_next(KpTally *tally, KpTallyCursor *cursor)
+{
+    if (tally->queued.count || tally->adder)
+        add_queued(tally, false);
     for (; cursor->shard < N_SHARDS; cursor->shard++, cursor->slot = 0) {
         const KpTallyShard *shard = &tally->shards[cursor->shard];
 
@@ -142,6 +185,9 @@ const KpTallyEntry *kp_tally_next(const KpTally *tally, KpTallyCursor *cursor)
 
 void kp_tally_clear(KpTally *tally)
 {
+    wait_for_adder(tally);
+    g_free(tally->queued.entries);
+    g_free(tally->taken.entries);
     for (size_t i = 0; i < N_SHARDS; i++)
         g_free(tally->shards[i].slots);
     g_clear_pointer(&tally->large, g_array_unref);

@@ -18,17 +18,25 @@ typedef struct {
     uint32_t count;
 } KpTallyShard;
 
+typedef struct {
+    KpTallyEntry *entries;
+    size_t count;
+} KpTallyQueue;
+
 /*
  * All zeros is an empty one. An entry takes 16 bytes, and shards grow one at a time, so a million
  * addresses fit in 25 MB. Keys that are close share a shard, which keeps their names in the cache.
  */
 typedef struct {
     KpTallyShard shards[64];
-    size_t size_bytes;
     GArray *large; /* KpTallyEntry: the sums that outgrew their slots. */
+    KpTallyQueue taken;
+    GThread *adder; /* While there is one, all of the above is its own. */
+    KpTallyQueue queued;
+    size_t size_bytes; /* It lags by up to two queues. */
 } KpTally;
 
-/* Many at a time, so that their cache misses overlap. */
+/* Adding mostly waits for memory, so a thread does it while the caller reads on. */
 void kp_tally_add(KpTally *tally, const KpTallyEntry *entries, size_t n_entries);
 
 /* Start with zeros. */
@@ -38,7 +46,7 @@ typedef struct {
     KpTallyEntry entry;
 } KpTallyCursor;
 /* It lasts until the next call. NULL after the last entry. */
-const KpTallyEntry *kp_tally_next(const KpTally *tally, KpTallyCursor *cursor);
+const KpTallyEntry *kp_tally_next(KpTally *tally, KpTallyCursor *cursor);
 
 void kp_tally_clear(KpTally *tally);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(KpTally, kp_tally_clear)
