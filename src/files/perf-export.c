@@ -116,9 +116,19 @@ static bool is_of_another_kernel(KpPerfExport *export, uint32_t vm, const KpSamp
 
 static void keep_addresses(KpPerfExport *export, uint32_t vm, const KpSample *sample)
 {
-    kp_interner_add(&export->addresses, (uint64_t[]){vm, sample->address}, 2);
-    for (size_t i = 0; i < sample->n_kernel_callers; i++)
-        kp_interner_add(&export->addresses, (uint64_t[]){vm, sample->kernel_callers[i]}, 2);
+    KpInternRequest requests[KP_INTERN_AT_ONCE];
+    uint64_t keys[KP_INTERN_AT_ONCE][2];
+    uint32_t unused = 0;
+
+    for (size_t i = 0; i <= sample->n_kernel_callers; i++) {
+        size_t at = i % KP_INTERN_AT_ONCE;
+
+        keys[at][0] = vm;
+        keys[at][1] = i ? sample->kernel_callers[i - 1] : sample->address;
+        requests[at] = (KpInternRequest){keys[at], 2, &unused};
+        if (at == KP_INTERN_AT_ONCE - 1 || i == sample->n_kernel_callers)
+            kp_interner_add_all(&export->addresses, requests, at + 1);
+    }
 }
 
 static void take_sample(KpPerfExport *export, const KpSample *sample)

@@ -74,11 +74,12 @@ peers() {
 }
 
 attach() {
-    local vcpus
+    local vcpus pids record='perf kvm --host --guest record --no-bpf-event -e cpu-clock -F 499 -o perf.data'
+    pids=$("$KVMPROF" list --format json | jq -r '[.vms[].pid] | join(",")')
     vcpus=$("$KVMPROF" list --format json | jq -r '[.vms[].vcpus[].tid] | join(",")')
-    row 'perf kvm record, attach and detach' 3 \
-        "perf kvm --host --guest record --no-bpf-event -e cpu-clock -F 499 -t $vcpus -o perf.data -- true"
-    row 'kvmprof record, attach and detach' 3 "$KVMPROF record --host-only -e cpu-clock -o /dev/null -- true"
+    row 'perf kvm record of the vCPUs alone' 5 "$record -t $vcpus -- true"
+    row 'perf kvm record of all threads' 5 "$record -p $pids -- true"
+    row 'kvmprof record of all threads' 5 "$KVMPROF record --host-only -e cpu-clock -o /dev/null -- true"
 }
 
 others() {
