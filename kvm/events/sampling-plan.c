@@ -151,11 +151,14 @@ static void number_events(GPtrArray *names, const GArray *parsed, uint8_t *numbe
 static void add_to_volume(KpSamplingPlan *plan, const struct perf_event_attr *attr)
 {
     enum {
-        PLAIN_BYTES = 56,
         CHAIN_BYTES = 200,
         EVENTS_PER_S = 20000
     };
-    size_t sample_bytes = PLAIN_BYTES + attr->sample_stack_user +
+    /* The header, a word for each field and register, and the used size of a copied stack. */
+    size_t n_words = 1 + __builtin_popcountll(attr->sample_type) +
+                     __builtin_popcountll(attr->sample_regs_user) +
+                     __builtin_popcountll(attr->sample_regs_intr) + (attr->sample_stack_user != 0);
+    size_t sample_bytes = n_words * sizeof(uint64_t) + attr->sample_stack_user +
                           (attr->sample_type & PERF_SAMPLE_CALLCHAIN ? CHAIN_BYTES : 0);
     uint64_t rate_hz = attr->freq       ? attr->sample_freq
                        : is_clock(attr) ? KP_NS_PER_S / attr->sample_period
