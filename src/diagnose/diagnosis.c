@@ -289,7 +289,7 @@ GArray *kp_host_holders(const KpHostDiagnosis *host)
 
         takings.victim = vm->sums;
         KP_EACH (KpThreadDiagnosis, thread, vm->threads)
-            if (thread->sums->sum.waited_for)
+            if (vm->record->selected && thread->sums->sum.waited_for)
                 g_hash_table_foreach(thread->sums->sum.waited_for, add_taking, &takings);
     }
 
@@ -302,7 +302,7 @@ static bool is_named(const KpHostDiagnosis *host, const KpHolder *holder)
     for (guint i = 0; i < host->vms->len; i++) {
         const KpDiagnosis *vm = host->vms->pdata[i];
 
-        if (holder->vm != vm->record && is_same(vm->culprit, holder))
+        if (vm->record->selected && holder->vm != vm->record && is_same(vm->culprit, holder))
             return true;
     }
     return false;

@@ -181,7 +181,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpDiagnoser, kp_diagnoser_free)
 
 /* NULL if that VM was not observed. */
 KpDiagnosis *kp_host_diagnosis_find(const KpHostDiagnosis *host, uint32_t vm);
-/* KpHolder: those that a verdict names, by the time that they took from other VMs' threads. */
+/* KpHolder: those that a verdict names, by the time that they took from other selected VMs. */
 GArray *kp_host_culprits(const KpHostDiagnosis *host);
 /* The same for all that held a CPU, culprits or not. Shares are of all the time so taken. */
 GArray *kp_host_holders(const KpHostDiagnosis *host);

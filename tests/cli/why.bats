@@ -35,3 +35,8 @@ load common
         [[ $stderr == *"cut off"* ]]
     done
 }
+
+@test "why: the only recorded VM is not the culprit for what it cost its unrecorded neighbour" {
+    run -0 kvmprof why -i "$BATS_TEST_DIRNAME/recordings/version-1.data"
+    [[ ${lines[0]} == '1 of 1 VMs is held up. vm3 took the most.' ]]
+}
