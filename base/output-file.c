@@ -2,53 +2,83 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "base/text.h"
+
+#define MAX_LINKS 40
 
 static bool is_trusted(const struct stat *file)
 {
     return file->st_uid == geteuid() || file->st_uid == 0;
 }
 
-/* Takes over `directory`. */
-static int enter(int directory, const char *name, const char *path, GError **error)
-{
-    struct stat link;
-    bool is_link =
-        fstatat(directory, name, &link, AT_SYMLINK_NOFOLLOW) == 0 && S_ISLNK(link.st_mode);
-    int inner = -1;
+typedef struct {
+    const char *path;
+    int directory; /* Where it has got to; -1 after a failure. */
+    unsigned n_links;
+} Walk;
 
-    if (is_link && !is_trusted(&link)) {
-        g_autofree char *shown = kp_printable(path);
+static void walk_along(Walk *walk, const char *path, GError **error);
+
+/* The text of a link in /proc need not lead to where the link does. */
+static bool is_in_proc(int directory)
+{
+    struct statfs system;
+
+    return fstatfs(directory, &system) == 0 && system.f_type == PROC_SUPER_MAGIC;
+}
+
+static void enter(Walk *walk, const char *name, GError **error)
+{
+    g_autofree char *target = g_malloc0(PATH_MAX);
+    bool is_link = readlinkat(walk->directory, name, target, PATH_MAX - 1) > 0;
+    int outer = walk->directory;
+    struct stat link;
+
+    if (is_link && (fstatat(outer, name, &link, AT_SYMLINK_NOFOLLOW) != 0 || !is_trusted(&link))) {
+        g_autofree char *shown = kp_printable(walk->path);
 
         kp_fail(error, KP_ERROR_PERMISSION,
                 "%s leads through another user's link, which kvmprof never writes through\n"
                 "Give the path of the directory itself.",
                 shown);
+        walk->directory = -1;
+    } else if (is_link && !is_in_proc(outer) && ++walk->n_links <= MAX_LINKS) {
+        walk_along(walk, target, error);
+        return;
     } else {
-        inner =
-            openat(directory, name, O_PATH | O_DIRECTORY | O_CLOEXEC | (is_link ? 0 : O_NOFOLLOW));
-        if (inner < 0)
-            kp_fail_file(error, "write in", path);
+        walk->directory = openat(outer, name,
+                                 O_PATH | O_DIRECTORY | O_CLOEXEC |
+                                     (is_link && is_in_proc(outer) ? 0 : O_NOFOLLOW));
+        if (walk->directory < 0)
+            kp_fail_file(error, "write in", walk->path);
     }
-    if (directory != AT_FDCWD)
-        close(directory);
-    return inner;
+    if (outer != AT_FDCWD)
+        close(outer);
+}
+
+static void walk_along(Walk *walk, const char *path, GError **error)
+{
+    g_auto(GStrv) names = g_strsplit(path, "/", -1);
+
+    enter(walk, *path == '/' ? "/" : ".", error);
+    for (char **name = names; *name && walk->directory >= 0; name++)
+        if (**name)
+            enter(walk, *name, error);
 }
 
 int kp_directory_open(const char *path, GError **error)
 {
-    g_auto(GStrv) names = g_strsplit(path, "/", -1);
-    int directory = enter(AT_FDCWD, *path == '/' ? "/" : ".", path, error);
+    Walk walk = {path, AT_FDCWD};
 
-    for (char **name = names; *name && directory >= 0; name++)
-        if (**name)
-            directory = enter(directory, *name, path, error);
-    return directory;
+    walk_along(&walk, path, error);
+    return walk.directory;
 }
 
 static const char *last_name(const char *path)

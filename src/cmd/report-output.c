@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "src/files/perf-layout.h"
 #include "src/files/recording.h"
 
 #define PERF_MAGIC "PERFILE2"
@@ -29,18 +30,15 @@ static bool lists_file(char **entries, const struct stat *file)
     return false;
 }
 
-/* An export to perf.data may replace an earlier one. */
-static bool is_recording(const char *path, KpFormat format)
+/* An earlier export to perf.data is only a report. */
+static bool is_recording(int fd)
 {
-    char magic[sizeof PERF_MAGIC] = "";
-    int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    KpPerfFileHeader header = {0};
 
-    if (fd < 0)
-        return false;
-    bool is_read = read(fd, magic, sizeof magic - 1) > 0;
-    close(fd);
-    return is_read && (g_str_equal(magic, KP_RECORDING_MAGIC) ||
-                       (g_str_equal(magic, PERF_MAGIC) && format != KP_FORMAT_PERF));
+    return read(fd, &header, sizeof header) > 0 &&
+           (memcmp(header.magic, KP_RECORDING_MAGIC, sizeof header.magic) == 0 ||
+            (memcmp(header.magic, PERF_MAGIC, sizeof header.magic) == 0 &&
+             header.features[0] != KP_PERF_EXPORT_FEATURES));
 }
 
 bool kp_check_report_output(const KpOptions *options, const char *baseline_path, GError **error)
@@ -59,9 +57,13 @@ bool kp_check_report_output(const KpOptions *options, const char *baseline_path,
                        "Name another file; -i names the one to read.");
 
     g_autofree char *shown = kp_printable(path);
-    return !is_recording(path, options->format) ||
-           kp_fail(error, KP_ERROR_USAGE,
-                   "%s is a recording, which -o would replace\n"
-                   "Name another file; -i names the one to read.",
-                   shown);
+    int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    bool is_precious = fd < 0 || is_recording(fd);
+
+    if (fd >= 0)
+        close(fd);
+    return !is_precious || kp_fail(error, KP_ERROR_USAGE,
+                                   "%s %s a recording, which -o would replace\n"
+                                   "Name another file; -i names the one to read.",
+                                   shown, fd < 0 ? "cannot be read and may be" : "is");
 }

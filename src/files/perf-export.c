@@ -486,8 +486,7 @@ bool kp_perf_export_write(KpPerfExport *export, const KpNamedProfile *named, FIL
         .attr_bytes = attr_bytes,
         .attrs = {sizeof header, attr_bytes},
         .data = {sizeof header + attr_bytes, records->len + export->samples_bytes},
-        .features = {1 << KP_PERF_FEATURE_BUILD_ID | 1 << KP_PERF_FEATURE_MACHINE |
-                     1 << KP_PERF_FEATURE_EVENT_NAMES},
+        .features = {KP_PERF_EXPORT_FEATURES},
     };
     fwrite(&header, sizeof header, 1, out);
     fwrite(&attr, ATTR_BYTES, 1, out);

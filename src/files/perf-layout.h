@@ -15,6 +15,11 @@ enum {
     KP_PERF_FEATURE_CLOCK = 29,
 };
 
+/* perf itself always writes more. */
+#define KP_PERF_EXPORT_FEATURES                                                                    \
+    (1 << KP_PERF_FEATURE_BUILD_ID | 1 << KP_PERF_FEATURE_MACHINE |                                \
+     1 << KP_PERF_FEATURE_EVENT_NAMES)
+
 typedef struct {
     uint64_t offset;
     uint64_t size_bytes;

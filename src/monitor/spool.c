@@ -12,12 +12,25 @@
 #define NAME_PATTERN "capture-????????T??????Z-*.data"
 #define MAX_VM_NAME_BYTES 100
 
+static bool make_directory(const char *path, GError **error)
+{
+    g_autofree char *name = g_path_get_basename(path);
+    g_autofree char *outer =
+        g_strndup(path, g_strrstr(path, name) ? g_strrstr(path, name) - path : 0);
+    int parent = kp_directory_open(outer, error);
+
+    if (parent < 0)
+        return false;
+    bool ok = mkdirat(parent, name, 0700) == 0 || errno == EEXIST ||
+              kp_fail_file(error, "make the directory", path);
+    close(parent);
+    return ok;
+}
+
 bool kp_spool_prepare(const char *directory, GError **error)
 {
-    if (mkdir(directory, 0700) != 0 && errno != EEXIST)
-        return kp_fail_file(error, "make the directory", directory);
+    int fd = make_directory(directory, error) ? kp_directory_open(directory, error) : -1;
 
-    int fd = kp_directory_open(directory, error);
     if (fd < 0)
         return false;
     bool ok = faccessat(fd, ".", W_OK | X_OK, AT_EACCESS) == 0 ||

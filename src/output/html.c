@@ -160,7 +160,7 @@ static json_object *holders_json(const GArray *holders)
         const KpHolder *holder = &g_array_index(holders, KpHolder, i);
         json_object *row = json_object_new_object();
 
-        PUT(row, "name", text(holder->name));
+        PUT(row, "name", text(holder->label));
         PUT(row, "vm", holder->vm ? kp_json_count(holder->vm->vm) : NULL);
         PUT(row, "share", kp_json_number(holder->share));
         PUT(row, "time_s", kp_json_seconds(holder->ns));

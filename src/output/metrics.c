@@ -2,6 +2,7 @@
 
 #include "src/output/metrics.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -301,8 +302,14 @@ GBytes *kp_metrics_page(const KpMonitorStatus *status)
 
 bool kp_metrics_write_file(const char *path, GBytes *page, GError **error)
 {
+    struct stat earlier;
     KpDraft draft;
 
+    /* A pipe would hold up the monitor. */
+    if (lstat(path, &earlier) == 0 && !S_ISREG(earlier.st_mode)) {
+        errno = EEXIST;
+        return kp_fail_file(error, "replace", path);
+    }
     if (!kp_draft_open(&draft, path, error))
         return false;
 

@@ -28,7 +28,8 @@ static const KpColumn columns[] = {
     {"disk_bytes_per_s", "DISK/s", KP_COLUMN_BYTES, ROW(disk_bytes)},
     {"network_bytes_per_s", "NET/s", KP_COLUMN_BYTES, ROW(network_bytes)},
     {"verdict", "VERDICT", KP_COLUMN_TEXT, ROW(verdict)},
-    {"waits_for", "WAITS FOR", KP_COLUMN_TEXT, ROW(waits_for)},
+    {"waits_for", NULL, KP_COLUMN_TEXT, ROW(real_waits_for)},
+    {NULL, "WAITS FOR", KP_COLUMN_TEXT, ROW(waits_for)},
     {"unix_time_s", NULL, KP_COLUMN_COUNT, ROW(unix_time_s)},
 };
 
@@ -57,6 +58,7 @@ static KpOverviewRow row_of(KpDiagnosis *vm)
 {
     KpTimeSplit split = kp_budget_split(&vm->budget);
     uint64_t total_ns = kp_budget_total_ns(&vm->budget);
+    const char *waits_for = kp_overview_waits_for(vm->waited_for, &vm->budget);
 
     return (KpOverviewRow){
         .diagnosis = vm,
@@ -75,7 +77,8 @@ static KpOverviewRow row_of(KpDiagnosis *vm)
         .exits = per_second(vm->n_exits, vm->duration_ns),
         .disk_bytes = per_second(kp_sum(vm->read_bytes, vm->written_bytes), vm->duration_ns),
         .network_bytes = per_second(kp_sum(vm->received_bytes, vm->sent_bytes), vm->duration_ns),
-        .waits_for = kp_overview_waits_for(vm->waited_for, &vm->budget),
+        .waits_for = waits_for,
+        .real_waits_for = waits_for ? g_array_index(vm->waited_for, KpHolder, 0).name : NULL,
         .verdict = kp_verdict_name(vm->verdict),
         .unix_time_s = g_get_real_time() / G_USEC_PER_SEC,
     };

@@ -23,6 +23,7 @@ typedef struct {
     uint64_t disk_bytes;
     uint64_t network_bytes;
     const char *waits_for; /* NULL unless it waited for a noticeable time. */
+    const char *real_waits_for;
     const char *verdict;
     uint64_t unix_time_s; /* When the row was made. */
 } KpOverviewRow;

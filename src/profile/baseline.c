@@ -22,9 +22,7 @@ bool kp_baseline_differs_in_tasks(const KpNamedProfile *baseline, const KpNamedP
 
 bool kp_baseline_differs_in_callers(const KpNamedProfile *baseline, const KpNamedProfile *named)
 {
-    const KpRunRecord *now = kp_roster_run(named->roster), *then = kp_roster_run(baseline->roster);
-
-    return now->has_stacks != then->has_stacks || now->has_guest_stacks != then->has_guest_stacks;
+    return kp_roster_run(baseline->roster)->has_stacks != kp_roster_run(named->roster)->has_stacks;
 }
 
 static const KpVmRecord *record_at(const KpNamedProfile *named, guint index)
@@ -39,6 +37,15 @@ static bool has_match(const KpNamedProfile *named, const KpVmRecord *vm)
             kp_vms_have_same_name(record_at(named, i), vm))
             return true;
     return false;
+}
+
+static bool recorded_one_vm(const KpNamedProfile *named)
+{
+    size_t n_recorded = 0;
+
+    for (uint32_t i = 0; i < kp_roster_n_vms(named->roster); i++)
+        n_recorded += kp_roster_vm(named->roster, i) && kp_roster_vm(named->roster, i)->selected;
+    return n_recorded == 1;
 }
 
 static void pass_notes(const GPtrArray *notes, const char *vm, const KpNamedProfile *named)
@@ -64,10 +71,10 @@ static void note_differences(const KpNamedProfile *baseline, const KpNamedProfil
         kp_notes_add(named->notes, "only one recording has guest tasks, so they are left out\n"
                                    "Record both with --guest-tasks.");
     if (kp_baseline_differs_in_callers(baseline, named))
-        kp_notes_add(named->notes, "only one recording has whole stacks, so callers are left out\n"
+        kp_notes_add(named->notes, "only one recording has stacks, so callers are left out\n"
                                    "Record both with -g.");
     if (named->vms->len == 1 && baseline->vms->len == 1 &&
-        !kp_vms_have_same_name(record_at(named, 0), record_at(baseline, 0))) {
+        !has_match(named, record_at(baseline, 0))) {
         g_autofree char *name = kp_printable(record_at(baseline, 0)->name);
 
         g_ptr_array_add(named->notes,
@@ -84,7 +91,9 @@ bool kp_baseline_fit(KpNamedProfile *baseline, const KpNamedProfile *named,
         return kp_fail(error, KP_ERROR_NOT_FOUND,
                        "it has neither samples nor time to compare with\n"
                        "Check --baseline-time and the other filters.");
-    for (guint i = baseline->vms->len; filter->domains && i-- > 0;)
+
+    bool is_narrowed = filter->domains && !(recorded_one_vm(named) && recorded_one_vm(baseline));
+    for (guint i = baseline->vms->len; is_narrowed && i-- > 0;)
         if (!has_match(named, record_at(baseline, i)))
             g_array_remove_index(baseline->vms, i);
 

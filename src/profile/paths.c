@@ -3,6 +3,9 @@
 #include "base/units.h"
 #include "src/profile/baseline.h"
 
+/* A stack without callers: an exit, its guest function, and where the sample fell. */
+#define BARE_FRAMES 3
+
 bool kp_event_is_clock(const char *event)
 {
     return event && (g_str_has_prefix(event, "cpu-clock") || g_str_has_prefix(event, "task-clock"));
@@ -61,14 +64,21 @@ static double baseline_scale(const KpPaths *paths, const KpVmPaths *vm)
     return kp_share(vm->profile->weight, vm->baseline->weight);
 }
 
-/* What only one side has would make every stack differ. */
-static KpStack comparable(const KpPaths *paths, KpStack stack)
+/* What only one side has would make every stack differ. The result may point into `kept`. */
+static KpStack comparable(const KpPaths *paths, KpStack stack, const KpFrame *kept[BARE_FRAMES])
 {
     if (paths->baseline && kp_baseline_differs_in_tasks(paths->baseline, paths->profile))
         stack.context = NULL;
     if (paths->baseline && kp_baseline_differs_in_callers(paths->baseline, paths->profile)) {
-        stack.frames += stack.n_frames - 1;
-        stack.n_frames = 1;
+        uint32_t n_kept = 0;
+
+        for (uint32_t i = 0; i < MIN(stack.n_frames, BARE_FRAMES) - 1; i++) {
+            kept[i] = stack.frames[i];
+            n_kept = kept[i]->kind == KP_FRAME_EXIT ? i + 1 : n_kept;
+        }
+        kept[n_kept] = stack.frames[stack.n_frames - 1];
+        stack.frames = kept;
+        stack.n_frames = n_kept + 1;
     }
     return stack;
 }
@@ -80,7 +90,8 @@ static void add_stacks(KpPaths *paths, KpVmPaths *vm, bool of_baseline)
     double scale = source && of_baseline ? baseline_scale(paths, vm) : 0;
 
     for (size_t i = 0; source && i < source->n_stacks; i++) {
-        KpStack stack = comparable(paths, source->stacks[i]);
+        const KpFrame *kept[BARE_FRAMES];
+        KpStack stack = comparable(paths, source->stacks[i], kept);
         guint first = paths->numbers->len;
         KpPath path = {.labels = GUINT_TO_POINTER(first)};
 

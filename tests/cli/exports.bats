@@ -117,6 +117,7 @@ END
     make_recording old.data vm before stack 7 f .
     make_recording new.data vm after stack 9 f .
     run -0 kvmprof report -i new.data --baseline old.data --format folded
+    kvmprof report -i new.data --baseline old.data -d after --format folded | grep -Fx 'after;f 7 9'
     [[ $output == *'after;f 7 9'* && $output == *"the baseline's VM is called before"* ]]
 }
 
@@ -125,6 +126,7 @@ END
     kvmprof report --baseline old.data --format folded | grep -Fx 'db1;entry;vfs_read;copy_page 500 500'
     make_recording old.data seconds 2 no-stacks vm db1 task postgres stack 650 copy_page .
     kvmprof report --baseline old.data --format folded | grep -Fx 'db1;postgres;copy_page 650 650'
+    kvmprof report --baseline old.data --format folded | grep -Fx 'db1;cron;[exit CPUID];handle_cpuid 0 50'
 }
 
 @test "--baseline-time cuts the baseline, and --time only the input" {
@@ -316,14 +318,19 @@ every_output() {
     cmp kvmprof.data.kallsyms symbols
     kvmprof report --format perf -o perf.data
     kvmprof report --format perf -o perf.data
-    fails 2 "perf.data is a recording" report -o perf.data
+    # As perf writes it: with the host's name among its features.
+    printf '\x4c' | dd of=perf.data bs=1 seek=72 conv=notrunc status=none
+    fails 2 "perf.data is a recording" report --format perf -o perf.data
+    chmod 0 monday.data
+    ((EUID)) || kvmprof() { setpriv --bounding-set=-dac_override,-dac_read_search "$KVMPROF" "$@"; }
+    fails 2 "cannot be read and may be a recording" report -o monday.data
 }
 
 @test "a report that fails leaves the earlier one" {
     echo precious >page
     fails 1 "no stack has" report --callers --symbol nothing -o page
     (ulimit -f 1 && fails 1 "page" report --format html -o page)
-    [[ $(<page) == precious && $(echo page*) == page ]]
+    [[ $(<page) == precious && $(find . -name ".kvmprof*") == "" ]]
     kvmprof report -o page
     [[ $(<page) == *copy_page* && $(stat -c %a page) == 600 ]]
 }
@@ -334,7 +341,9 @@ every_output() {
     kvmprof report -o link/own
     chown -h 1 link || skip "this needs root"
     fails 1 "another user's link" report -o link/page
-    for options in '--textfile link/page' '--textfile page --capture link'; do
+    ln -s link mine
+    fails 1 "another user's link" report -o mine/page
+    for options in '--textfile link/page' '--textfile page --capture '{link,link/new/}; do
         # shellcheck disable=SC2086
         run -1 kvmprof monitor $options -n 1
         [[ $output == *"another user's link"* ]]

@@ -62,7 +62,7 @@ get() {
 
     ln -s victim link.prom
     run -1 kvmprof monitor --textfile link.prom -n 1
-    [[ $output == *'link.prom is a link'* && ! -e victim ]]
+    [[ $output == *'cannot replace link.prom'* && ! -e victim ]]
     run -1 kvmprof monitor --textfile missing/kvm.prom -n 1
 }
 
@@ -90,5 +90,5 @@ get() {
     fails 2 'too small' monitor --capture . --capture-budget 0
     fails 2 'same name' monitor -e cs,cs
     fails 2 'rules out' monitor -e cs --no-counters
-    fails 1 'cannot make the directory' monitor --textfile kvm.prom --capture missing/captures
+    fails 1 'cannot write in missing' monitor --textfile kvm.prom --capture missing/captures
 }

@@ -79,12 +79,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     g_autoptr(KpRedactor) redactor = size % 2 ? kp_redactor_new() : NULL;
     FILE *out = fopen("/dev/null", "w");
 
-    if (size % 3 == 0)
-        write_stacks(path, redactor, out);
-    else if (size % 3 == 1)
-        write_export_and_changes(path, redactor, out);
-    else
-        write_exits(path, out);
+    write_stacks(path, redactor, out);
+    write_export_and_changes(path, redactor, out);
+    write_exits(path, out);
     fclose(out);
     close(fd);
     return 0;
