@@ -28,4 +28,4 @@ against() {
 
 against 10000 symbol
 against 5000000 symbol
-against 100 srcline
+against 10000 srcline
