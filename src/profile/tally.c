@@ -5,6 +5,10 @@
 #define N_SHARDS G_N_ELEMENTS(((KpTally *)NULL)->shards)
 #define AT_ONCE 32
 #define QUEUE_ENTRIES 32768
+/* A queue takes under a millisecond. On a full host, waiting for a thread costs more than it saves.
+ */
+#define STALL_US 2500
+#define MAX_STALLS 8
 
 #define WEIGHT_BITS 44
 #define WEIGHT_MASK ((UINT64_C(1) << WEIGHT_BITS) - 1)
@@ -130,7 +134,10 @@ static void *add_taken(void *data)
 
 static void wait_for_adder(KpTally *tally)
 {
+    int64_t start_us = g_get_monotonic_time();
+
     g_clear_pointer(&tally->adder, g_thread_join);
+    tally->n_stalls += g_get_monotonic_time() - start_us > STALL_US;
     tally->size_bytes = 0;
     for (size_t i = 0; i < N_SHARDS; i++)
         tally->size_bytes += tally->shards[i].capacity * sizeof(Slot);
@@ -160,7 +167,7 @@ void kp_tally_add(KpTally *tally, const KpTallyEntry *entries, size_t n_entries)
         memcpy(queued->entries + queued->count, entries + done, part * sizeof(*entries));
         queued->count += part;
         if (queued->count == QUEUE_ENTRIES)
-            add_queued(tally, true);
+            add_queued(tally, tally->n_stalls < MAX_STALLS);
     }
 }
 

@@ -33,6 +33,7 @@ typedef struct {
     KpTallyQueue taken;
     GThread *adder; /* While there is one, all of the above is its own. */
     KpTallyQueue queued;
+    unsigned n_stalls;
     size_t size_bytes; /* It lags by up to two queues. */
 } KpTally;
 
