@@ -1,8 +1,7 @@
 #include "src/files/chunk.h"
 
-#include <stdlib.h>
-
 #include "base/units.h"
+#include "src/files/message.h"
 
 G_STATIC_ASSERT(G_BYTE_ORDER == G_LITTLE_ENDIAN);
 
@@ -17,7 +16,6 @@ enum {
 };
 
 #define MAX_SAMPLE_BYTES 80
-#define MAX_UNPACKED_RECORD_BYTES ((size_t)256 << 20)
 
 static uint8_t *put_number(uint8_t *at, uint64_t number)
 {
@@ -198,45 +196,12 @@ static inline bool take_sample(Reader *reader, uint8_t tag, KpSample *sample)
     return !reader->malformed;
 }
 
-/* Two packed bytes can stand for a message of hundreds. */
-static void *allocate_within(void *left_bytes, size_t size_bytes)
-{
-    size_t *left = left_bytes;
-
-    if (size_bytes > *left)
-        return NULL;
-    *left -= size_bytes;
-    return malloc(size_bytes);
-}
-
-static void release(G_GNUC_UNUSED void *left_bytes, void *memory)
-{
-    free(memory);
-}
-
-static bool has_valid_index(const KpRecord *record)
-{
-    switch (record->kind_case) {
-    case KP_RECORD__KIND_VM:
-        return record->vm->vm < KP_MAX_INDEX;
-    case KP_RECORD__KIND_THREAD:
-        return record->thread->thread < KP_MAX_INDEX;
-    case KP_RECORD__KIND_CONTEXT:
-        return record->context->context < KP_MAX_INDEX;
-    default:
-        return true;
-    }
-}
-
 static bool send_record(const uint8_t *packed, size_t size_bytes, KpSink *sink)
 {
-    ProtobufCAllocator allocator = {allocate_within, release, &(size_t){MAX_UNPACKED_RECORD_BYTES}};
-    KpRecord *record = kp_record__unpack(&allocator, size_bytes, packed);
+    KpRecord *record = kp_record_read(packed, size_bytes);
 
-    if (!record || !has_valid_index(record)) {
-        kp_message_free(record);
+    if (!record)
         return false;
-    }
     /* A kind that a later release added is passed over. */
     if (record->kind_case != KP_RECORD__KIND__NOT_SET)
         kp_sink_record(sink, record);

@@ -2,6 +2,7 @@
 
 #include "base/roster.h"
 #include "base/text.h"
+#include "src/files/message.h"
 
 /* What a note refuses or misses is the user's, and may have spaces or no slash. */
 #define USERS_FILE "^(?:no [a-z ]+: \\K)?.+?(?= is refused: | has no directory )"
@@ -172,17 +173,11 @@ static void redact_message(KpRedactor *redactor, ProtobufCMessage *message)
 {
     for (unsigned i = 0; message && i < message->descriptor->n_fields; i++) {
         const ProtobufCFieldDescriptor *field = &message->descriptor->fields[i];
-        void **values = G_STRUCT_MEMBER_P(message, field->offset);
-        size_t n_values = 1;
+        size_t n_values = 0;
 
         if (field->type != PROTOBUF_C_TYPE_STRING && field->type != PROTOBUF_C_TYPE_MESSAGE)
             continue;
-        if (field->label == PROTOBUF_C_LABEL_REPEATED) {
-            n_values = G_STRUCT_MEMBER(size_t, message, field->quantifier_offset);
-            values = *values;
-        } else if (field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) {
-            n_values = G_STRUCT_MEMBER(uint32_t, message, field->quantifier_offset) == field->id;
-        }
+        void **values = kp_message_values(message, field, &n_values);
         for (size_t j = 0; j < n_values; j++) {
             if (field->type == PROTOBUF_C_TYPE_MESSAGE)
                 redact_message(redactor, values[j]);

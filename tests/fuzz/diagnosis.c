@@ -1,12 +1,13 @@
 /* Records as a file may claim them, each after a byte with its length, judged and written. */
 #include <stdlib.h>
 
+#include "src/files/message.h"
 #include "src/output/why.h"
 
 static void feed(KpSink *sink, const uint8_t *data, size_t size)
 {
     for (size_t at = 0; at < size && data[at] < size - at; at += 1 + data[at]) {
-        KpRecord *record = kp_record__unpack(NULL, data[at], data + at + 1);
+        KpRecord *record = kp_record_read(data + at + 1, data[at]);
 
         if (record)
             kp_sink_record(sink, record);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "src/files/chunk.h"
+#include "src/files/message.h"
 #include "src/files/recorder.h"
 #include "src/files/recording.h"
 #include "tests/unit/streams.h"
@@ -143,6 +144,18 @@ Test(recording, a_record_that_unpacks_past_the_limit_is_damage)
     cr_assert(reads_back(&record));
     interval.n_threads = n_threads;
     cr_assert_not(reads_back(&record));
+}
+
+Test(recording, a_record_with_a_field_numbered_zero_can_be_copied)
+{
+    static const uint8_t vm_with_field_zero[] = {0x12, 6, 0x12, 1, 'a', 0x80, 0, 0};
+    KpRecord *record = kp_record_read(vm_with_field_zero, sizeof vm_with_field_zero);
+    KpVmRecord *copy = kp_message_copy(record->vm);
+
+    cr_assert_not_null(copy);
+    cr_assert_str_eq(copy->name, "a");
+    kp_message_free(copy);
+    kp_message_free(record);
 }
 
 Test(recording, a_later_version_is_refused)

@@ -1,0 +1,80 @@
+#include "src/files/message.h"
+
+#include <stdlib.h>
+
+#define MAX_UNPACKED_RECORD_BYTES ((size_t)256 << 20)
+
+void **kp_message_values(ProtobufCMessage *message, const ProtobufCFieldDescriptor *field,
+                         size_t *n_values)
+{
+    void **values = G_STRUCT_MEMBER_P(message, field->offset);
+
+    if (field->label == PROTOBUF_C_LABEL_REPEATED) {
+        *n_values = G_STRUCT_MEMBER(size_t, message, field->quantifier_offset);
+        return *values;
+    }
+    *n_values = !(field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) ||
+                G_STRUCT_MEMBER(uint32_t, message, field->quantifier_offset) == field->id;
+    return values;
+}
+
+/* protobuf-c reads some that it cannot read again once it has written them, as in a copy. */
+static void drop_unknown_fields(ProtobufCMessage *message)
+{
+    while (message->n_unknown_fields)
+        free(message->unknown_fields[--message->n_unknown_fields].data);
+    for (unsigned i = 0; i < message->descriptor->n_fields; i++) {
+        const ProtobufCFieldDescriptor *field = &message->descriptor->fields[i];
+        size_t n_values = 0;
+        void **values = field->type == PROTOBUF_C_TYPE_MESSAGE
+                            ? kp_message_values(message, field, &n_values)
+                            : NULL;
+
+        for (size_t j = 0; j < n_values; j++)
+            if (values[j])
+                drop_unknown_fields(values[j]);
+    }
+}
+
+/* Two packed bytes can stand for a message of hundreds. */
+static void *allocate_within(void *left_bytes, size_t size_bytes)
+{
+    size_t *left = left_bytes;
+
+    if (size_bytes > *left)
+        return NULL;
+    *left -= size_bytes;
+    return malloc(size_bytes);
+}
+
+static void release(G_GNUC_UNUSED void *left_bytes, void *memory)
+{
+    free(memory);
+}
+
+static bool has_valid_index(const KpRecord *record)
+{
+    switch (record->kind_case) {
+    case KP_RECORD__KIND_VM:
+        return record->vm->vm < KP_MAX_INDEX;
+    case KP_RECORD__KIND_THREAD:
+        return record->thread->thread < KP_MAX_INDEX;
+    case KP_RECORD__KIND_CONTEXT:
+        return record->context->context < KP_MAX_INDEX;
+    default:
+        return true;
+    }
+}
+
+KpRecord *kp_record_read(const uint8_t *packed, size_t size_bytes)
+{
+    ProtobufCAllocator allocator = {allocate_within, release, &(size_t){MAX_UNPACKED_RECORD_BYTES}};
+    KpRecord *record = kp_record__unpack(&allocator, size_bytes, packed);
+
+    if (!record || !has_valid_index(record)) {
+        kp_message_free(record);
+        return NULL;
+    }
+    drop_unknown_fields(&record->base);
+    return record;
+}
