@@ -155,6 +155,11 @@ static bool is_own_word(const KpVmRecord *vm, const char *word)
            is_name_and_pid(vm, word);
 }
 
+char *kp_vm_known_name(const KpVmRecord *vm)
+{
+    return *vm->display_name ? vm->display_name : vm->name;
+}
+
 bool kp_vm_record_matches(const KpVmRecord *vm, const char *word)
 {
     return *word && (is_own_word(vm, word) || g_str_equal(word, vm->display_name));

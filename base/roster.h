@@ -29,6 +29,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpRoster, kp_roster_free)
 
 /* Whether `word` fits this VM: as its name, NAME[PID], display name, UUID or id. */
 bool kp_vm_record_matches(const KpVmRecord *vm, const char *word);
+/* The name that its admin knows. */
+char *kp_vm_known_name(const KpVmRecord *vm);
 
 typedef enum {
     KP_WORD_NAME, /* Any of those. */

@@ -9,8 +9,6 @@
 #include "src/files/perf-layout.h"
 #include "src/files/recording.h"
 
-#define PERF_MAGIC "PERFILE2"
-
 static bool is_file(const char *path, const struct stat *file)
 {
     struct stat other;
@@ -37,7 +35,7 @@ static bool is_recording(int fd)
 
     return read(fd, &header, sizeof header) > 0 &&
            (memcmp(header.magic, KP_RECORDING_MAGIC, sizeof header.magic) == 0 ||
-            (memcmp(header.magic, PERF_MAGIC, sizeof header.magic) == 0 &&
+            (memcmp(header.magic, KP_PERF_MAGIC, sizeof header.magic) == 0 &&
              header.features[0] != KP_PERF_EXPORT_FEATURES));
 }
 

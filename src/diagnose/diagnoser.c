@@ -1,4 +1,5 @@
 #include "base/cpu-list.h"
+#include "base/roster.h"
 #include "base/time-range.h"
 #include "src/diagnose/sums.h"
 
@@ -204,11 +205,6 @@ KpSink *kp_diagnoser_sink(KpDiagnoser *diagnoser)
     return &diagnoser->sink;
 }
 
-static char *known_name(const KpVmRecord *vm)
-{
-    return *vm->display_name ? vm->display_name : vm->name;
-}
-
 /* A VM that was started again is its own namesake, and needs nothing to tell it apart. */
 static void label_vms(GHashTable *vms)
 {
@@ -218,13 +214,13 @@ static void label_vms(GHashTable *vms)
 
     for (GList *each = all; each; each = each->next) {
         KpVmRecord *vm = ((KpVmSums *)each->data)->record;
-        const KpVmRecord *first = g_hash_table_lookup(firsts, known_name(vm));
+        const KpVmRecord *first = g_hash_table_lookup(firsts, kp_vm_known_name(vm));
 
         if (!first)
-            g_hash_table_insert(firsts, known_name(vm), vm);
+            g_hash_table_insert(firsts, kp_vm_known_name(vm), vm);
         else if (!g_str_equal(vm->name, first->name) ||
                  !g_str_equal(vm->platform_id, first->platform_id))
-            g_hash_table_add(shared, known_name(vm));
+            g_hash_table_add(shared, kp_vm_known_name(vm));
     }
     for (GList *each = all; each; each = each->next) {
         KpVmSums *sums = each->data;
@@ -232,9 +228,9 @@ static void label_vms(GHashTable *vms)
         const char *own = *vm->display_name ? vm->name : vm->platform_id;
 
         g_free(sums->label);
-        sums->label = *own && g_hash_table_contains(shared, known_name(vm))
-                          ? g_strdup_printf("%s (%s)", known_name(vm), own)
-                          : g_strdup(known_name(vm));
+        sums->label = *own && g_hash_table_contains(shared, kp_vm_known_name(vm))
+                          ? g_strdup_printf("%s (%s)", kp_vm_known_name(vm), own)
+                          : g_strdup(kp_vm_known_name(vm));
     }
 }
 

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "src/files/perf-data.h"
+#include "src/files/perf-layout.h"
 #include "src/files/recording.h"
 
 static bool starts_like(const KpStream *stream, const char *magic)
@@ -28,7 +29,7 @@ static bool read_any_format(KpStream *stream, KpSink *sink, GError **error)
         return kp_fail(error, KP_ERROR_MALFORMED, "it is empty\nMake one with kvmprof record.");
     if (starts_like(stream, KP_RECORDING_MAGIC) || has_first_chunk(stream))
         return kp_recording_read(stream, sink, error);
-    if (starts_like(stream, "PERFILE2"))
+    if (starts_like(stream, KP_PERF_MAGIC))
         return kp_perf_data_read(stream, sink, error);
     if (starts_like(stream, "2ELIFREP"))
         return kp_fail(error, KP_ERROR_UNSUPPORTED,

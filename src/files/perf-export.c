@@ -481,7 +481,7 @@ bool kp_perf_export_write(KpPerfExport *export, const KpNamedProfile *named, FIL
 
     const uint64_t attr_bytes = ATTR_BYTES + sizeof(KpPerfSection);
     KpPerfFileHeader header = {
-        .magic = {'P', 'E', 'R', 'F', 'I', 'L', 'E', '2'},
+        .magic = KP_PERF_MAGIC,
         .size_bytes = sizeof header,
         .attr_bytes = attr_bytes,
         .attrs = {sizeof header, attr_bytes},

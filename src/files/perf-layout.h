@@ -3,6 +3,8 @@
 
 #include <stdint.h>
 
+#define KP_PERF_MAGIC "PERFILE2"
+
 /* Bits in KpPerfFileHeader.features. Their sections follow the data, in this order. */
 enum {
     KP_PERF_FEATURE_BUILD_ID = 2,

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/output-file.h"
+#include "base/roster.h"
 #include "base/units.h"
 
 #define TYPICAL_VM_BYTES 6000
@@ -100,9 +101,8 @@ static void write_info(const Page *page, const KpAccount *account)
     const KpVmRecord *vm = account->record;
 
     write_count(page,
-                LABELS("platform", vm->platform, "display_name",
-                       *vm->display_name ? vm->display_name : vm->name, "project", vm->project,
-                       "platform_id", vm->platform_id),
+                LABELS("platform", vm->platform, "display_name", kp_vm_known_name(vm), "project",
+                       vm->project, "platform_id", vm->platform_id),
                 1);
 }
 

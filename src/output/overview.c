@@ -33,11 +33,6 @@ static const KpColumn columns[] = {
     {"unix_time_s", NULL, KP_COLUMN_COUNT, ROW(unix_time_s)},
 };
 
-const char *kp_overview_name(const KpVmRecord *vm)
-{
-    return *vm->display_name ? vm->display_name : vm->name;
-}
-
 static uint64_t per_second(uint64_t count, uint64_t duration_ns)
 {
     double rate = kp_share(count, duration_ns) * KP_NS_PER_S;

@@ -28,8 +28,6 @@ typedef struct {
     uint64_t unix_time_s; /* When the row was made. */
 } KpOverviewRow;
 
-/* The name that its admin knows. */
-const char *kp_overview_name(const KpVmRecord *vm);
 /* The first of the KpHolder, if the wait for it was a noticeable part of the budget. Else NULL. */
 const char *kp_overview_waits_for(const GArray *holders, const KpBudget *budget);
 /* KpOverviewRow for the selected VMs, worst first. */

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/roster.h"
 #include "base/units.h"
 #include "src/output/terminal.h"
 
@@ -154,7 +155,7 @@ static void show_view(KpTop *top, KpView view)
 void kp_top_open_vm(KpTop *top, const KpVmRecord *vm)
 {
     g_free(top->vm_name);
-    top->vm_name = g_strdup(kp_overview_name(vm));
+    top->vm_name = g_strdup(kp_vm_known_name(vm));
     top->vm = vm->vm;
     top->vm_pid = vm->pid;
     top->tab = KP_TAB_SUMMARY;
