@@ -73,6 +73,17 @@ AC_CHECK_LIB([iberty], [rust_demangle_callback], [DEPS_LIBS="$DEPS_LIBS -liberty
     [KP_MISSING([libiberty], [libiberty-dev], [binutils-devel])])
 AS_IF([test -n "$kp_missing"], [AC_MSG_ERROR([install what is missing or too old:$kp_missing])])
 
+dnl src/late-libraries.c loads these by the names that the linker would have given them.
+AC_CHECK_TOOL([READELF], [readelf])
+kp_libs=$LIBS
+LIBS="-Wl,--no-as-needed $DEPS_LIBS"
+AC_LINK_IFELSE([AC_LANG_PROGRAM], [kp_needed=`$READELF -d conftest$EXEEXT`])
+LIBS=$kp_libs
+m4_foreach_w([kp_name], [capstone gnutls microhttpd pfm xml2], [
+    kp_soname=`echo "$kp_needed" | grep -o 'lib[]kp_name\.so[[.0-9]]*'`
+    AS_IF([test -z "$kp_soname"], [AC_MSG_ERROR([cannot link with a shared lib[]kp_name: see config.log])])
+    AC_DEFINE_UNQUOTED([SONAME_]m4_toupper(kp_name), ["$kp_soname"], [The library's file.])])
+
 dnl Warnings in other projects' headers are not ours to fix.
 DEPS_CFLAGS=`for flag in $DEPS_CFLAGS; do echo "$flag"; done | sort -u | $SED 's/^-I/-isystem /' | tr '\n' ' '`
 AC_SUBST([DEPS_CFLAGS])

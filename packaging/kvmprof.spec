@@ -26,6 +26,8 @@ BuildRequires:  pkgconfig(libzstd)
 BuildRequires:  pkgconfig(ncursesw)
 BuildRequires:  pkgconfig(smartcols)
 BuildRequires:  pkgconfig(zlib)
+# These are loaded at their first use, so rpmbuild does not see them.
+Requires:       capstone gnutls libmicrohttpd libpfm libxml2
 Suggests:       elfutils-debuginfod-client libvirt-libs
 
 %description

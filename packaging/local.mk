@@ -14,10 +14,14 @@ CLEANFILES += kvmprof-monitor.service
 kvmprof-monitor.service: %D%/monitor/kvmprof-monitor.service.in Makefile
 	$(AM_V_GEN)$(SED) 's|@''bindir@|$(bindir)|' $< >$@
 
+EXTRA_PROGRAMS = kvmprof-linked kvmprof-static
+CLEANFILES += $(EXTRA_PROGRAMS)
+
+# It names the libraries that kvmprof loads late, so that a package's dependencies can be found.
+kvmprof_linked_SOURCES = $(command_sources)
+
 # One file that needs no library. scripts/build-static makes it, and sets STATIC_LDFLAGS.
-EXTRA_PROGRAMS = kvmprof-static
-CLEANFILES += kvmprof-static
-kvmprof_static_SOURCES = $(kvmprof_SOURCES) %D%/static.c
+kvmprof_static_SOURCES = $(command_sources) %D%/static.c
 kvmprof_static_LDADD = $(LDADD:-lgnutls=) -lelf -lpcre2-8 -lbz2 -llzma -lz -lzstd
 EXTRA_kvmprof_static_DEPENDENCIES = static-stubs.ld
 kvmprof_static_LDFLAGS = -static -s -Wl,--wrap=dlopen,--gc-sections static-stubs.ld \

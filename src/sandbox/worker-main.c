@@ -1,6 +1,7 @@
 /* The worker's half of worker.h. */
 #include "src/sandbox/worker.h"
 
+#include <capstone/capstone.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -84,6 +85,9 @@ void kp_worker_main(char **argv)
     if (g_strv_length(argv) != 2 ||
         !g_ascii_string_to_unsigned(argv[1], 10, 1, G_MAXUINT, &cpu_s, NULL))
         _exit(EXIT_FAILURE);
+    /* Any call loads Capstone, which the sandbox would not allow later. */
+    if (g_str_equal(argv[0], "stacks"))
+        cs_version(NULL, NULL);
 
     bool reads_ram = !g_str_equal(argv[0], KP_ELF_JOB);
     if (reads_ram && !receive_map())

@@ -103,3 +103,13 @@ calls() (
         grep -qF "/$file" files.am || { echo "tests/files.am lacks $file" && false; }
     done
 }
+
+@test "the large libraries are not loaded at the start" {
+    run -0 readelf -d "$KVMPROF"
+    [[ $output == *libglib* ]]
+    run -1 grep -E 'lib(capstone|gnutls|microhttpd|pfm|xml2)' <<<"$output"
+}
+
+@test "the worker that finds stacks loads Capstone before it is confined" {
+    LD_DEBUG=libs "$KVMPROF" sandboxed-worker stacks 1 2>&1 3</dev/null | grep -q libcapstone
+}
