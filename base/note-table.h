@@ -161,10 +161,9 @@ KP_NOTE_ROW(
     COMPARISON_LACKS_SAMPLES, 3,
     "the {} lost {} samples and was throttled {} times, so functions are compared by share\n"
     "The budget still shows how the load changed. Record again with a lower -F.")
-KP_NOTE_ROW(
-    RESTARTS_JOINED, 0,
-    "it ran as several processes, whose samples are added up\n"
-    "Its pid, verdict and timeline are the last one's. A report without --baseline has each.")
+KP_NOTE_ROW(RESTARTS_JOINED, 0,
+            "it ran as several processes, which are added up\n"
+            "Give --domain 'NAME[PID]' for one of them.")
 KP_NOTE_ROW(COMPARISON_HAS_NO_RATE, 1,
             "the {} is a capture or has no times, so functions are compared by their shares\n"
             "To see how much their load changed, compare two files from kvmprof record.")

@@ -174,6 +174,11 @@ GPtrArray *kp_record_index_matches(const KpRecordIndex *index, const char *word,
     return matches;
 }
 
+char *kp_vm_identity(const KpVmRecord *vm)
+{
+    return *vm->uuid ? vm->uuid : vm->name;
+}
+
 bool kp_vm_is_restart(const KpVmRecord *earlier, const KpVmRecord *later)
 {
     return g_str_equal(earlier->uuid, later->uuid) &&

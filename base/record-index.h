@@ -38,6 +38,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpRecordIndex, kp_record_index_free)
 
 /* Whether the user's `word` is this VM's name, NAME[PID], display name, UUID or id. */
 bool kp_vm_record_matches(const KpVmRecord *vm, const char *word);
+/* What all processes of one VM have in common: its UUID, or else its name. */
+char *kp_vm_identity(const KpVmRecord *vm);
 /* Whether two VMM processes are one VM, as before and after a restart, a restore or a migration. */
 bool kp_vm_is_restart(const KpVmRecord *earlier, const KpVmRecord *later);
 /* The name that the VM's admin knows: its display name, if it has one. */

@@ -67,9 +67,10 @@ static void warn(Run *run)
     for (size_t i = 0; names_functions(run) && i < vms->len; i++) {
         const KpVmRecord *vm = vms->pdata[i];
         g_autoptr(KpNotes) notes = kp_notes_new(NULL);
+        const KpVmTotals *own = kp_totals_vm(totals, vm->vm);
 
-        if (kp_totals_vm(totals, vm->vm)->sum.exits->callers->len || totals->sum.n_logged_exits)
-            kp_resolver_explain(run->report.resolver, vm->vm, &notes->sink);
+        if (own->sum.exits->callers->len || totals->sum.n_logged_exits)
+            kp_resolver_explain(run->report.resolver, own->process, &notes->sink);
         kp_warn_of_notes(notes, vm->name, run->warned);
     }
     if (totals->options.slow_exit_ns && totals->sum.exits.lost_slow)

@@ -358,8 +358,9 @@ bool kp_options_check_input(const KpOptions *options, GError **error)
 
 KpProfileFilter kp_options_filter(const KpOptions *options)
 {
-    return (KpProfileFilter){.domains = options->input_path ? options->live.target.domains : NULL,
-                             .totals = {options->time_range}};
+    return (KpProfileFilter){
+        .domains = options->input_path ? options->live.target.domains : NULL,
+        .totals = {options->time_range, .joins_restarts = options->input_path != NULL}};
 }
 
 void kp_options_clear(KpOptions *options)

@@ -228,10 +228,10 @@ static bool run(const KpOptions *options, GError **error)
     KpReadingPlan plan = {
         .filter.domains = options->live.target.domains,
         .filter.vcpus = vcpus,
-        .filter.totals.time_range = options->time_range,
+        .filter.totals = {options->time_range, .joins_restarts = true},
         .filter.guest_only = sampling->guest_only,
         .filter.host_only = sampling->host_only,
-        .filter.join_restarts = baseline_path != NULL,
+        .filter.joins_overlaps = baseline_path != NULL,
         .filter.no_kernel_callers = sampling->user_callchains,
         .filter.no_user_callers = sampling->kernel_callchains,
         .filter.event = sampling->events ? sampling->events[0] : NULL,

@@ -155,9 +155,9 @@ static bool run_vitals(const KpOptions *options, GError **error)
 {
     char **names = options->live.target.domains;
     g_autoptr(GHashTable) warned = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    KpProfileFilter filter = {.domains = options->input_path ? names : NULL,
-                              .totals = {options->time_range},
-                              .no_samples = true};
+    KpProfileFilter filter = kp_options_filter(options);
+
+    filter.no_samples = true;
     g_autoptr(KpProfile) profile = kp_profile_new(&filter, 0, NULL);
     Run run = {
         .sink = {cut_into_results},

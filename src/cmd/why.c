@@ -157,7 +157,7 @@ static bool run_live(KpWhyQuery *query, GError **error)
 
 static bool run_on_file(const KpWhyQuery *query, GError **error)
 {
-    g_autoptr(KpEpisodes) episodes = kp_episodes_new(query->profile->filter.totals, DURATION_NS);
+    g_autoptr(KpEpisodes) episodes = kp_episodes_new(query->profile->totals->options, DURATION_NS);
     KpTee both = kp_tee(&query->profile->sink, kp_episodes_sink(episodes));
     bool ok = watch ? kp_why_watch(query, error)
                     : kp_why_read(query, &both.sink, error) && conclude(query, episodes, error);
@@ -182,11 +182,10 @@ static bool run_why(const KpOptions *options, GError **error)
 
     char **names = options->live.target.domains;
     bool is_named = names || options->live.target.n_pids;
-    KpProfileFilter filter = {
-        .domains = options->input_path ? names : NULL,
-        .totals = {options->time_range, .from_incident = true},
-        .no_samples = !is_named || watch,
-    };
+    KpProfileFilter filter = kp_options_filter(options);
+
+    filter.totals.from_incident = true;
+    filter.no_samples = !is_named || watch;
     g_autoptr(KpProfile) profile = kp_profile_new(&filter, 0, filter.no_samples ? NULL : resolver);
     KpWhyQuery query = {options, names, is_named, profile};
     return options->input_path ? run_on_file(&query, error) : run_live(&query, error);

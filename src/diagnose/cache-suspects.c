@@ -169,9 +169,10 @@ static void add_groups(KpDiagnosis *vm, const GArray *caches)
         /* An idle group can fill a cache that nobody else wants, so its traffic says more. */
         bool is_heavy = use->span_us ? bytes_per_s >= TRAFFIC_BYTES_PER_S
                                      : kp_share(use->occupied_bytes, OCCUPIED_BYTES) >= 1;
+        bool is_own = use->has_vm && kp_totals_vm(vm->host->totals, use->vm) == vm->totals;
 
         KP_EACH (const uint32_t, cache, caches)
-            if (*cache == use->cache && is_heavy && !(use->has_vm && use->vm == vm->record->vm))
+            if (*cache == use->cache && is_heavy && !is_own)
                 KP_APPEND(suspects,
                           (Suspect){use->span_us ? bytes_per_s : (double)use->occupied_bytes,
                                     say_group(vm, use, bytes_per_s)});

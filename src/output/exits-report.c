@@ -31,9 +31,9 @@ GPtrArray *kp_exits_report_vms(const KpExitsReport *report)
 {
     GPtrArray *vms = g_ptr_array_new();
 
-    KP_EACH_POINTER (KpVmRecord, vm, report->profile->record_index->vms)
-        if (vm && totals_of(report, vm) && is_wanted(report, vm))
-            g_ptr_array_add(vms, vm);
+    KP_EACH_POINTER (const KpVmTotals, vm, report->totals->list)
+        if (vm->sum.exits && is_wanted(report, vm->record))
+            g_ptr_array_add(vms, vm->record);
     g_ptr_array_sort_with_data(vms, by_cost, (void *)report);
     return vms;
 }
@@ -41,15 +41,13 @@ GPtrArray *kp_exits_report_vms(const KpExitsReport *report)
 /* With a NULL `vm`, this table and the next have no rows. */
 static KpExitsTable view_table(const KpExitsReport *report, KpExitsView view, const KpVmRecord *vm)
 {
-    return kp_exits_table(view, vm ? totals_of(report, vm) : NULL, vm ? vm->vm : 0,
-                          report->resolver);
+    return kp_exits_table(view, vm ? totals_of(report, vm) : NULL, report->resolver);
 }
 
 static KpExitsTable slow_table(const KpExitsReport *report, const KpVmRecord *vm)
 {
     return kp_slow_exits_table(vm ? totals_of(report, vm)->slow : NULL,
-                               report->profile->record_index->run, vm ? vm->vm : 0,
-                               report->resolver);
+                               report->profile->record_index->run, report->resolver);
 }
 
 static void write_heading(const KpVmRecord *vm, const KpVmExitTotals *totals,

@@ -184,23 +184,29 @@ static void name_caller(Row *row, KpResolver *resolver, uint32_t vm, uint32_t bo
     row->module = name.module;
 }
 
+static bool share_a_kernel(const KpSiteTotal *a, const KpSiteTotal *b)
+{
+    return a->vm == b->vm && a->boot == b->boot;
+}
+
 /* The resolver needs to see the addresses to work out how the user's symbol file is offset. */
-static void fit_to_callers(const GPtrArray *callers, uint32_t vm, KpResolver *resolver)
+static void fit_to_callers(const GPtrArray *callers, KpResolver *resolver)
 {
     for (size_t i = 0; i < callers->len; i++) {
-        KpSpace space = {vm, ((const KpSiteTotal *)callers->pdata[i])->boot, KP_MODE_GUEST_KERNEL};
+        const KpSiteTotal *own = callers->pdata[i];
+        KpSpace space = {own->vm, own->boot, KP_MODE_GUEST_KERNEL};
         g_autoptr(GArray) addresses = NULL;
         bool is_first = true;
 
         for (size_t j = i; is_first && j-- > 0;)
-            is_first = ((const KpSiteTotal *)callers->pdata[j])->boot != space.boot;
+            is_first = !share_a_kernel(callers->pdata[j], own);
         if (!is_first || !kp_resolver_needs_samples(resolver, space))
             continue;
         addresses = g_array_new(FALSE, FALSE, sizeof(uint64_t));
         for (size_t j = i; j < callers->len; j++) {
             const KpSiteTotal *caller = callers->pdata[j];
 
-            if (caller->boot == space.boot && caller->site.address)
+            if (share_a_kernel(caller, own) && caller->site.address)
                 g_array_append_val(addresses, caller->site.address);
         }
         kp_resolver_fit_to_samples(resolver, space, (const uint64_t *)addresses->data,
@@ -261,14 +267,13 @@ static void add_unlisted(KpExitsTable *table, const KpReasonTotal *reason)
         g_array_append_val(table->rows, rest);
 }
 
-static void add_functions(KpExitsTable *table, const KpVmExitTotals *totals, uint32_t vm,
-                          KpResolver *resolver)
+static void add_functions(KpExitsTable *table, const KpVmExitTotals *totals, KpResolver *resolver)
 {
-    fit_to_callers(totals->callers, vm, resolver);
+    fit_to_callers(totals->callers, resolver);
     KP_EACH_POINTER (const KpSiteTotal, caller, totals->callers) {
         Row row = site_row(&caller->site);
 
-        name_caller(&row, resolver, vm, caller->boot, caller->site.address);
+        name_caller(&row, resolver, caller->vm, caller->boot, caller->site.address);
         g_array_append_val(table->rows, row);
     }
     merge_equal_functions(table->rows);
@@ -301,8 +306,7 @@ static void derive_columns(KpExitsTable *table, KpExitsView view, const KpVmExit
     }
 }
 
-KpExitsTable kp_exits_table(KpExitsView view, const KpVmExitTotals *totals, uint32_t vm,
-                            KpResolver *resolver)
+KpExitsTable kp_exits_table(KpExitsView view, const KpVmExitTotals *totals, KpResolver *resolver)
 {
     KpExitsTable table = view == KP_EXITS_BY_REASON     ? TABLE_NEW("exits", reason_columns)
                          : view == KP_EXITS_BY_TARGET   ? TABLE_NEW("targets", target_columns)
@@ -316,7 +320,7 @@ KpExitsTable kp_exits_table(KpExitsView view, const KpVmExitTotals *totals, uint
     else if (view == KP_EXITS_BY_TARGET)
         add_targets(&table, totals);
     else if (view == KP_EXITS_BY_FUNCTION)
-        add_functions(&table, totals, vm, resolver);
+        add_functions(&table, totals, resolver);
     else
         add_counters(&table, totals);
     derive_columns(&table, view, totals);
@@ -340,8 +344,7 @@ static int by_start(const void *a, const void *b)
                       ((const KpLoggedExit *)b)->exit->time_ns);
 }
 
-KpExitsTable kp_slow_exits_table(GArray *log, const KpRunRecord *run, uint32_t vm,
-                                 KpResolver *resolver)
+KpExitsTable kp_slow_exits_table(GArray *log, const KpRunRecord *run, KpResolver *resolver)
 {
     KpExitsTable table = TABLE_NEW("slow_exits", slow_columns);
     if (!log)
@@ -356,7 +359,7 @@ KpExitsTable kp_slow_exits_table(GArray *log, const KpRunRecord *run, uint32_t v
         row.vcpu = exit->vcpu;
         row.vmm_ns = exit->vmm_ns;
         row.target = kp_strings_take(table.texts, kp_exit_site_text(exit->site));
-        name_caller(&row, resolver, vm, logged->boot, exit->caller);
+        name_caller(&row, resolver, logged->vm, logged->boot, exit->caller);
         g_array_append_val(table.rows, row);
     }
     return finished(table);

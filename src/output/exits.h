@@ -21,12 +21,10 @@ typedef struct {
 } KpExitsTable;
 
 /* Only the view by function needs `names`. With NULL `totals` the table has no rows. */
-KpExitsTable kp_exits_table(KpExitsView view, const KpVmExitTotals *totals, uint32_t vm,
-                            KpResolver *resolver);
+KpExitsTable kp_exits_table(KpExitsView view, const KpVmExitTotals *totals, KpResolver *resolver);
 
 /* Sorts `log`, an array of KpLoggedExit or NULL, by time, and returns it as a table. */
-KpExitsTable kp_slow_exits_table(GArray *log, const KpRunRecord *run, uint32_t vm,
-                                 KpResolver *resolver);
+KpExitsTable kp_slow_exits_table(GArray *log, const KpRunRecord *run, KpResolver *resolver);
 void kp_exits_table_clear(KpExitsTable *table);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(KpExitsTable, kp_exits_table_clear)
 

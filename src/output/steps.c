@@ -52,19 +52,13 @@ static void add_step(void *data, size_t step, KpDiagnosis *vm)
     }
 }
 
-/* All processes of one VM have the same key. */
-static char *restart_key(const KpVmRecord *vm)
-{
-    return *vm->uuid ? vm->uuid : vm->name;
-}
-
 static void index_diagnoses(KpJudged *judged, const KpHostDiagnosis *host)
 {
     KP_EACH_POINTER (KpDiagnosis, vm, host ? host->vms : NULL) {
-        GPtrArray *namesakes = g_hash_table_lookup(judged->diagnoses, restart_key(vm->record));
+        GPtrArray *namesakes = g_hash_table_lookup(judged->diagnoses, kp_vm_identity(vm->record));
 
         if (!namesakes)
-            g_hash_table_insert(judged->diagnoses, restart_key(vm->record),
+            g_hash_table_insert(judged->diagnoses, kp_vm_identity(vm->record),
                                 namesakes = g_ptr_array_new());
         g_ptr_array_add(namesakes, vm);
     }
@@ -102,8 +96,8 @@ void kp_judged_free(KpJudged *judged)
 KpDiagnosis *kp_judged_vm(const KpJudged *judged, const KpVmProfile *vm)
 {
     GPtrArray *namesakes =
-        vm ? g_hash_table_lookup(judged->diagnoses, restart_key(vm->record)) : NULL;
-    bool joins = judged->reading->profile->filter.join_restarts;
+        vm ? g_hash_table_lookup(judged->diagnoses, kp_vm_identity(vm->record)) : NULL;
+    bool joins = judged->reading->profile->filter.joins_overlaps;
     KpDiagnosis *longest = NULL;
 
     KP_EACH_POINTER (KpDiagnosis, other, namesakes)

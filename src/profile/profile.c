@@ -238,13 +238,16 @@ static guint hash_role(const void *role)
 
 KpProfile *kp_profile_new(const KpProfileFilter *filter, KpDetail detail, KpResolver *resolver)
 {
+    KpTotalsOptions totals = filter->totals;
+
+    totals.domains = filter->domains;
     return KP_NEW((KpProfile){
         .sink = {on_record, filter->no_samples ? NULL : on_samples},
         .filter = *filter,
         .detail = detail | (filter->vcpus ? KP_DETAIL_THREADS : 0),
         .resolver = resolver,
         .record_index = kp_record_index_new(),
-        .totals = kp_totals_new(filter->totals),
+        .totals = kp_totals_new(totals),
         .max_bytes = (size_t)MAX_GIB << 30,
         .step_bits = detail & KP_DETAIL_STEPS ? g_bit_storage(filter->step_bounds->len | 1) : 0,
         .counted_as = g_array_new(FALSE, TRUE, sizeof(uint32_t)),

@@ -23,9 +23,8 @@ typedef struct {
     const GArray *step_bounds; /* For kp_step_at(). */
     bool guest_only;
     bool host_only;
-    bool no_samples;    /* For a caller that wants only the totals. */
-    bool join_restarts; /* All processes of a VM share one KpVmProfile, with the last one's record.
-                         */
+    bool no_samples;     /* For a caller that wants only the totals. */
+    bool joins_overlaps; /* Even processes that the totals keep apart share their VM's profile. */
     bool no_kernel_callers;
     bool no_user_callers;
     /* Events cannot be added up, so a profile has one: this, or else the one with that index. */

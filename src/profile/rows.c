@@ -90,7 +90,10 @@ static KpRowKey key_of(const KpNamedProfile *named, const KpStack *stack, KpSort
     KpRowKey key = {.vcpu = KP_UNKNOWN, .tid = KP_UNKNOWN, .guest_pid = KP_UNKNOWN};
 
     if (keys & KP_SORT_VCPU) {
-        const KpThreadRecord *thread = kp_record_index_thread(named->record_index, stack->thread);
+        /* The totals know the thread that took its place in the VM's last process. */
+        const KpThreadTotals *totals = kp_totals_thread(named->totals, stack->thread);
+        const KpThreadRecord *thread =
+            totals ? totals->record : kp_record_index_thread(named->record_index, stack->thread);
 
         key.role = kp_role_name(thread->role);
         key.vcpu = vcpu_number(thread);

@@ -406,14 +406,18 @@ static int heaviest_first(const void *left, const void *right)
 static uint32_t place_vm(Naming *naming, GHashTable *latest, const KpVmRecord *record)
 {
     GArray *vms = naming->named->vms;
-    char *key = *record->uuid ? record->uuid : record->name;
+    char *key = kp_vm_identity(record);
+    const KpVmTotals *totals = kp_totals_vm(naming->profile->totals, record->vm);
+    bool is_joined = totals && totals->record->vm != record->vm;
     uint32_t found = GPOINTER_TO_UINT(g_hash_table_lookup(latest, key));
     KpVmProfile *earlier = found ? &g_array_index(vms, KpVmProfile, found - 1) : NULL;
 
-    if (earlier && naming->profile->filter.join_restarts &&
-        kp_vm_is_restart(earlier->record, record)) {
-        earlier->record = record;
-        KP_NOTE(&earlier->notes->sink, record->vm, RESTARTS_JOINED);
+    /* The totals lack a process that started after the range of time. */
+    if (earlier && (is_joined || ((!totals || naming->profile->filter.joins_overlaps) &&
+                                  kp_vm_is_restart(earlier->record, record)))) {
+        earlier->record = totals ? totals->record : earlier->record;
+        if (totals)
+            KP_NOTE(&earlier->notes->sink, earlier->record->vm, RESTARTS_JOINED);
         return found - 1;
     }
     g_array_append_vals(vms, &(KpVmProfile){record, .notes = kp_notes_new(NULL)}, 1);

@@ -46,8 +46,12 @@ static void sum_incident(KpSink *sink, const KpRecord *record)
     KpReading *reading = ((Incident *)sink)->reading;
 
     if (record->kind_case == KP_RECORD__KIND_RUN && record->run->incident_ns && !reading->judged &&
-        !reading->profile->filter.totals.time_range)
-        reading->judged = kp_totals_new((KpTotalsOptions){.from_incident = true});
+        !reading->profile->filter.totals.time_range) {
+        KpTotalsOptions options = reading->profile->totals->options;
+
+        options.from_incident = true;
+        reading->judged = kp_totals_new(options);
+    }
     if (reading->judged)
         kp_sink_record(&reading->judged->sink, record);
 }

@@ -174,7 +174,8 @@ void kp_replay_seek(KpReplay *replay, guint frame)
 {
     g_clear_pointer(&replay->totals, kp_totals_free);
     g_clear_pointer(&replay->verdicts, kp_steady_verdicts_free);
-    replay->totals = kp_totals_new((KpTotalsOptions){0});
+    replay->totals = kp_totals_new(
+        (KpTotalsOptions){.joins_restarts = true, .domains = replay->profile->filter.domains});
     replay->verdicts = kp_steady_verdicts_new();
     replay->next = frame;
     play(replay, 0, offset_of(replay, frame), true);

@@ -147,7 +147,7 @@ KpTimeline *kp_timeline_new(const KpProfile *profile, KpStepFunc on_step, void *
     return KP_NEW((KpTimeline){
         .sink = {take_record},
         .profile = profile,
-        .totals = kp_totals_new((KpTotalsOptions){profile->filter.totals.time_range}),
+        .totals = kp_totals_new(profile->totals->options),
         .verdicts = kp_steady_verdicts_new(),
         .on_step = on_step,
         .data = data,

@@ -235,10 +235,13 @@ static void add_reading(const KpVmTotals *vm, const KpVitalsRecord *record)
 {
     KpVitalsTotals *vitals = vm->vitals;
 
-    if (vitals->last && vitals->last->boot != record->boot) {
-        vitals->sum.reboots++;
+    if (vitals->last && (vitals->has_new_process || vitals->last->boot != record->boot)) {
+        /* A guest that was restored, or has migrated back, is still in the same boot. */
+        vitals->sum.reboots +=
+            !vitals->has_new_process || record->uptime_ns < vitals->last->uptime_ns;
         forget_boot(vitals);
     }
+    vitals->has_new_process = false;
 
     uint64_t elapsed_ns = vitals->last ? record->time_ns - vitals->last->time_ns : 0;
     if (record->panicked == 1)

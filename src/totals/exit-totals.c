@@ -27,7 +27,8 @@ static gboolean site_equal(const void *a, const void *b)
     const KpSiteTotal *second = b;
 
     return first->site.address == second->site.address && first->site.kind == second->site.kind &&
-           first->site.reason == second->site.reason && first->boot == second->boot;
+           first->site.reason == second->site.reason && first->vm == second->vm &&
+           first->boot == second->boot;
 }
 
 static void clear_logged_exit(void *logged)
@@ -96,10 +97,10 @@ static void add_reason(KpVmExitTotals *totals, const KpExitReason *reason,
         total->buckets[MIN(reason->first_bucket + i, KP_EXIT_BUCKETS - 1)] += reason->buckets[i];
 }
 
-static void add_site(KpVmExitTotals *totals, const KpExitSite *site, uint32_t boot)
+static void add_site(KpVmExitTotals *totals, const KpExitSite *site, const KpVmExits *of)
 {
     bool is_caller = site->kind == KP_EXIT_SITE_KIND__CALLER;
-    KpSiteTotal key = {KP_EXIT_SITE__INIT, is_caller ? boot : 0};
+    KpSiteTotal key = {KP_EXIT_SITE__INIT, is_caller ? of->vm : 0, is_caller ? of->boot : 0};
 
     key.site.reason = (char *)intern(site->reason);
     key.site.kind = site->kind;
@@ -144,7 +145,7 @@ void kp_exit_totals_add(KpVmExitTotals *totals, const KpVmExits *exits, const Kp
     for (size_t i = 0; i < exits->n_reasons; i++)
         add_reason(totals, exits->reasons[i], record);
     for (size_t i = 0; i < exits->n_sites; i++)
-        add_site(totals, exits->sites[i], exits->boot);
+        add_site(totals, exits->sites[i], exits);
     add_counters(totals, exits);
 }
 

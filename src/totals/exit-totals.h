@@ -17,11 +17,13 @@ typedef struct {
 
 typedef struct {
     KpExitSite site; /* Its count and time are the sums. */
-    uint32_t boot;   /* For a CALLER. */
+    uint32_t vm;     /* This and the next tell the kernel of a CALLER. */
+    uint32_t boot;
 } KpSiteTotal;
 
 typedef struct {
     KpSlowExit *exit;
+    uint32_t vm;
     uint32_t boot;
 } KpLoggedExit;
 

@@ -27,6 +27,13 @@ bool kp_interface_totals_count_some(const KpVmInterfaceTotals *interfaces)
     return false;
 }
 
+/* A VM's next process gets other names for its devices. */
+static bool is_same(const KpInterfaceSettings *earlier, const KpInterfaceSettings *now)
+{
+    return g_str_equal(earlier->name, now->name) ||
+           (*now->mac && g_str_equal(earlier->mac, now->mac));
+}
+
 void kp_interface_totals_describe(KpVmInterfaceTotals *interfaces, const KpVmInterfaces *settings)
 {
     KpVmInterfaceTotals before = *interfaces;
@@ -37,7 +44,7 @@ void kp_interface_totals_describe(KpVmInterfaceTotals *interfaces, const KpVmInt
         KpInterfaceTotals interface = {0};
 
         KP_EACH (const KpInterfaceTotals, earlier, before.list)
-            if (g_str_equal(earlier->settings->name, settings->interfaces[i]->name))
+            if (is_same(earlier->settings, settings->interfaces[i]))
                 interface = *earlier;
         interface.settings = interfaces->settings->interfaces[i];
         g_array_append_val(interfaces->list, interface);

@@ -18,13 +18,18 @@ static void thread_reset(KpThreadTotals *thread)
     memset(&thread->sum, 0, sizeof(thread->sum));
 }
 
-static void thread_free(void *data)
+static void thread_clear(void *data)
 {
     KpThreadTotals *thread = data;
 
     thread_reset(thread);
     kp_message_free(thread->record);
-    g_free(thread);
+}
+
+/* Threads and VMs that were joined have several indexes, and each index holds a reference. */
+static void thread_release(void *thread)
+{
+    g_rc_box_release_full(thread, thread_clear);
 }
 
 static void vm_reset(KpVmTotals *vm)
@@ -41,7 +46,7 @@ static void vm_reset(KpVmTotals *vm)
     memset(&vm->sum, 0, sizeof(vm->sum));
 }
 
-static void vm_free(void *data)
+static void vm_clear(void *data)
 {
     KpVmTotals *vm = data;
 
@@ -54,7 +59,11 @@ static void vm_free(void *data)
     kp_interface_totals_clear(&vm->interfaces);
     g_ptr_array_unref(vm->threads);
     g_ptr_array_unref(vm->last_vcpus);
-    g_free(vm);
+}
+
+static void vm_release(void *vm)
+{
+    g_rc_box_release_full(vm, vm_clear);
 }
 
 static void task_free(void *task)
@@ -68,34 +77,81 @@ static void cpu_clear(void *cpu)
     g_clear_pointer(&((KpCpuTotals *)cpu)->users, g_hash_table_unref);
 }
 
-static void keep_vm(KpTotals *totals, const KpVmRecord *record)
+static bool goes_on(const KpTotals *totals, const KpVmRecord *ended, const KpVmRecord *next)
 {
-    KpVmTotals *vm = kp_totals_vm(totals, record->vm);
+    for (char **word = totals->options.domains; word && *word; word++)
+        if (kp_vm_record_matches(ended, *word) != kp_vm_record_matches(next, *word))
+            return false;
+    return kp_vm_state_is_gone(ended->state) && kp_vm_is_restart(ended, next) &&
+           g_str_equal(ended->name, next->name) && ended->user_named == next->user_named &&
+           ended->selected == next->selected;
+}
 
-    if (!vm) {
-        g_hash_table_insert(totals->vms, GUINT_TO_POINTER(record->vm), vm = g_new0(KpVmTotals, 1));
-        g_ptr_array_add(totals->list, vm);
-        vm->memory = kp_unknown_memory();
-        vm->threads = g_ptr_array_new();
+static KpVmTotals *add_process(KpTotals *totals, const KpVmRecord *record)
+{
+    KpVmTotals *vm = g_hash_table_lookup(totals->ended_vms, kp_vm_identity(record));
+
+    if (vm && goes_on(totals, vm->record, record)) {
+        g_rc_box_acquire(vm);
+    } else {
+        vm = g_rc_box_new0(KpVmTotals);
+        vm->threads = g_ptr_array_new_with_free_func(thread_release);
         vm->last_vcpus = g_ptr_array_new();
     }
-    totals->vms_changed = true;
+    vm->process = record->vm;
+    vm->memory = kp_unknown_memory();
+    if (vm->vitals)
+        vm->vitals->has_new_process = true;
+    g_hash_table_insert(totals->vms, GUINT_TO_POINTER(record->vm), vm);
+    return vm;
+}
+
+static void keep_vm(KpTotals *totals, const KpVmRecord *record)
+{
+    KpVmTotals *vm = kp_totals_vm(totals, record->vm) ?: add_process(totals, record);
+    uint32_t first = vm->record ? vm->record->vm : record->vm;
+
+    /* A file repeats its records, those of a process that has ended too. */
+    if (record->vm != vm->process)
+        return;
+    if (!vm->is_listed)
+        g_ptr_array_add(totals->list, vm);
+    vm->is_listed = totals->vms_changed = true;
     REPLACE(vm->record, record);
+    vm->record->vm = first;
+    if (totals->options.joins_restarts && kp_vm_state_is_gone(record->state))
+        g_hash_table_insert(totals->ended_vms, g_strdup(kp_vm_identity(record)), vm);
+}
+
+/* The same for a thread and its counterpart in the VM's next process. vhost's names hold a pid. */
+static char *duty_of(const KpVmTotals *vm, const KpThreadRecord *thread)
+{
+    bool is_named = thread->role == KP_ROLE__EMULATOR || thread->role == KP_ROLE__IO;
+
+    return g_strdup_printf("%u %d %u %s", vm->record->vm, thread->role, thread->vcpu,
+                           is_named ? thread->comm : "");
 }
 
 static void keep_thread(KpTotals *totals, const KpThreadRecord *record)
 {
     void *key = GUINT_TO_POINTER(record->thread);
     KpVmTotals *vm = kp_totals_vm(totals, record->vm);
+
+    if (!vm || record->vm != vm->process)
+        return;
+    g_autofree char *duty = totals->options.joins_restarts ? duty_of(vm, record) : NULL;
+    KpThreadTotals *earlier = duty ? g_hash_table_lookup(totals->duties, duty) : NULL;
     KpThreadTotals *thread = g_hash_table_lookup(totals->threads, key);
 
-    if (!vm)
-        return;
-    if (!thread) {
-        g_hash_table_insert(totals->threads, key, thread = g_new0(KpThreadTotals, 1));
-        g_ptr_array_add(vm->threads, thread);
+    if (!thread && earlier && earlier->record->vm != record->vm) {
+        g_hash_table_insert(totals->threads, key, g_rc_box_acquire(thread = earlier));
+    } else if (!thread) {
+        g_hash_table_insert(totals->threads, key, thread = g_rc_box_new0(KpThreadTotals));
+        g_ptr_array_add(vm->threads, g_rc_box_acquire(thread));
         thread->vm = vm;
     }
+    if (duty && !earlier)
+        g_hash_table_insert(totals->duties, g_steal_pointer(&duty), thread);
     REPLACE(thread->record, record);
 }
 
@@ -172,7 +228,8 @@ static void log_slow_exits(KpTotals *totals, KpVmTotals *vm, const KpVmExits *ex
         if (!exit->site || exit->site->handling_ns < totals->options.slow_exit_ns)
             continue;
         if (totals->sum.n_logged_exits++ < KP_MAX_LOGGED_EXITS)
-            KP_APPEND(vm->sum.exits->slow, (KpLoggedExit){kp_message_copy(exit), exits->boot});
+            KP_APPEND(vm->sum.exits->slow,
+                      (KpLoggedExit){kp_message_copy(exit), exits->vm, exits->boot});
         else
             totals->sum.exits.lost_slow++;
     }
@@ -302,8 +359,10 @@ KpTotals *kp_totals_new(KpTotalsOptions options)
         .settings = kp_message_copy(&(KpHostSettings)KP_HOST_SETTINGS__INIT),
         .counters = kp_message_copy(&(KpCountsRecord)KP_COUNTS_RECORD__INIT),
         .list = g_ptr_array_new(),
-        .vms = g_hash_table_new_full(NULL, NULL, NULL, vm_free),
-        .threads = g_hash_table_new_full(NULL, NULL, NULL, thread_free),
+        .vms = g_hash_table_new_full(NULL, NULL, NULL, vm_release),
+        .threads = g_hash_table_new_full(NULL, NULL, NULL, thread_release),
+        .ended_vms = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .duties = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .tasks = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, task_free),
         .disks = g_hash_table_new_full(NULL, NULL, NULL, kp_message_free),
         .cpus = g_array_new(FALSE, TRUE, sizeof(KpCpuTotals)),
@@ -370,18 +429,21 @@ void kp_totals_reset(KpTotals *totals)
     for (guint i = totals->list->len; i-- > 0;) {
         KpVmTotals *vm = totals->list->pdata[i];
         bool is_gone = kp_vm_state_is_gone(vm->record->state);
+        bool is_forgotten = is_gone && !totals->options.joins_restarts;
 
         KP_EACH_POINTER (KpThreadTotals, thread, vm->threads) {
             thread_reset(thread);
-            if (is_gone)
+            if (is_forgotten)
                 g_hash_table_remove(totals->threads, GUINT_TO_POINTER(thread->record->thread));
         }
         vm_reset(vm);
         if (is_gone) {
             g_ptr_array_remove_index(totals->list, i);
-            g_hash_table_remove(totals->vms, GUINT_TO_POINTER(vm->record->vm));
+            vm->is_listed = false;
             totals->vms_changed = true;
         }
+        if (is_forgotten)
+            g_hash_table_remove(totals->vms, GUINT_TO_POINTER(vm->record->vm));
     }
     g_hash_table_remove_all(totals->tasks);
     g_hash_table_remove_all(totals->disks);
@@ -402,6 +464,8 @@ void kp_totals_free(KpTotals *totals)
     g_ptr_array_unref(totals->list);
     g_hash_table_unref(totals->vms);
     g_hash_table_unref(totals->threads);
+    g_hash_table_unref(totals->ended_vms);
+    g_hash_table_unref(totals->duties);
     g_hash_table_unref(totals->tasks);
     g_hash_table_unref(totals->disks);
     g_array_unref(totals->cpus);

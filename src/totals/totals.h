@@ -65,7 +65,9 @@ struct KpThreadTotals {
 };
 
 struct KpVmTotals {
-    KpVmRecord *record;
+    KpVmRecord *record; /* Of its latest process, but with the index of its first. */
+    uint32_t process;   /* The index of that latest process. */
+    bool is_listed;
     char *label; /* The name that its admin knows, and more if another VM has that name too. */
     KpVmSettings *settings; /* NULL if unknown. */
     KpVmMemory memory;      /* The latest sizes. Each is KP_UNKNOWN until it is known. */
@@ -113,6 +115,10 @@ typedef struct {
     const char *time_range; /* For kp_time_range_parse(); NULL for all of the run. */
     bool from_incident;     /* With no range, a capture is summed from when its trouble began. */
     uint64_t slow_exit_ns;  /* Exits that took this long are logged; 0 logs none. */
+    /* For a file: a process goes on with the sums of the same VM's earlier one, if that has ended.
+     */
+    bool joins_restarts;
+    char **domains; /* Processes that one of these words tells apart are not joined. */
 } KpTotalsOptions;
 
 typedef struct {
@@ -134,6 +140,8 @@ typedef struct {
     GPtrArray *list;          /* KpVmTotals, in the order of their first records. */
     GHashTable *vms;          /* The same by index. */
     GHashTable *threads;      /* KpThreadTotals by index */
+    GHashTable *ended_vms;    /* KpVmTotals that a later process may join, by kp_vm_identity() */
+    GHashTable *duties;       /* The first KpThreadTotals with each duty_of() */
     GHashTable *tasks;        /* KpTaskTotals by name and cgroup */
     GHashTable *disks;        /* KpDiskLoad by device */
     GArray *cpus;             /* KpCpuTotals by number */
@@ -157,7 +165,7 @@ typedef struct {
     } sum;
 } KpTotals;
 
-/* The options' range must outlast the totals. */
+/* The options' range and domains must outlast the totals. */
 KpTotals *kp_totals_new(KpTotalsOptions options);
 /* Call it after the records and before reading the sums. It fails only for a wrong time range. */
 bool kp_totals_finish(KpTotals *totals, GError **error);

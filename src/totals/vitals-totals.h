@@ -51,7 +51,8 @@ typedef struct {
      * and they hold no tasks and no log. */
     KpVitalsRecord *first;
     KpVitalsRecord *last;
-    GArray *cpus; /* KpGuestCpuTotals, in the order of `last`. */
+    bool has_new_process; /* Since `last`. Each process of a VM numbers its boots anew. */
+    GArray *cpus;         /* KpGuestCpuTotals, in the order of `last`. */
     /* Of all CPUs since the guest booted. These only grow, even if a CPU goes offline. */
     uint64_t cpu_ns[KP_N_CPU_MODES];
     GPtrArray *disk_names; /* The first that were seen, each once. */

@@ -5,13 +5,14 @@
  *         [capture SECOND] [no-tasks] [no-stacks] [vm ...]...
  *     vm NAME [waits PERCENT VM_INDEX [every SECONDS]] [busy] [SETTING... stack COUNT FRAME...
  * .]... SETTING: vcpu N | period N | mode MODE | task NAME | pid N | exit REASON | note TEXT |
- *         program FILE | exits COUNT | lost SAMPLES THROTTLES | during FROM TO |
+ *         program FILE | exits COUNT | lost SAMPLES THROTTLES | during FROM TO | ends SECOND |
  *         vitals [processes NAME] [log TEXT] [panics SECOND] [unread PROBLEM]
  *
  * `scrap` adds a last interval of 5 ms, with no threads in it.
  * With a VM_INDEX that no VM has, it waits for another VM each second.
  * Frames go outermost first. `slide` moves every address, as another boot does. FILE.kallsyms gets
  * the guest kernel's symbols. `during` puts the VM's later waits and stacks into those seconds.
+ * A VM that `ends` is gone from that second, and those that follow it start then.
  * After `program`, frames are functions of that guest file, and one called ? has no name.
  * A guest with `vitals` reads 1 MiB in its first second, 2 MiB in the next, and so on.
  */
@@ -36,6 +37,9 @@ static struct {
     char **word;
     KpSink *sink;
     KpRunRecord run;
+    KpVmRecord vm;   /* The latest. */
+    uint64_t second; /* The next that gets an interval. */
+    bool is_gone[MAX_VMS];
     uint64_t seconds, scrap_ns, text, from, to;
     GPtrArray *functions;
     uint32_t n_vms, n_contexts, n_programs;
@@ -75,8 +79,9 @@ static void add_vm(char *name)
 {
     KpVmRecord vm = KP_VM_RECORD__INIT;
     KpKernelRecord kernel = KP_KERNEL_RECORD__INIT;
-    g_autofree char *uuid = g_strdup_printf("c0ffee00-0000-4000-8000-%012x", g_str_hash(name));
+    static char uuid[40];
 
+    g_snprintf(uuid, sizeof uuid, "c0ffee00-0000-4000-8000-%012x", g_str_hash(name));
     vm.vm = kernel.vm = made.n_vms++;
     vm.name = vm.platform_id = name;
     vm.uuid = uuid;
@@ -84,6 +89,7 @@ static void add_vm(char *name)
     vm.state = "running";
     vm.platform = "libvirt";
     vm.selected = true;
+    made.vm = vm;
     KP_SINK_SEND(made.sink, VM, vm, &vm);
     for (uint32_t vcpu = 0; vcpu < VCPUS; vcpu++) {
         KpThreadRecord thread = KP_THREAD_RECORD__INIT;
@@ -98,7 +104,8 @@ static void add_vm(char *name)
     kernel.anchor_symbol = "_text";
     kernel.anchor_address = made.text;
     KP_SINK_SEND(made.sink, KERNEL, kernel, &kernel);
-    made.program = made.from = 0;
+    made.program = 0;
+    made.from = made.second;
     made.to = made.seconds;
     made.sample = (KpSample){.thread = VCPUS * vm.vm, .period = KP_NS_PER_MS};
     made.context = (KpContextRecord)KP_CONTEXT_RECORD__INIT;
@@ -176,7 +183,7 @@ static void add_exits(uint64_t count)
     exits.n_vms = vm.n_reasons = vm.count = reason.count = 1;
     for (uint64_t i = 0; i < count; i++) {
         g_snprintf(name, sizeof name, "%" PRIu64, i);
-        exits.start_ns = START_NS + i;
+        exits.start_ns = START_NS + made.from * KP_NS_PER_S + i;
         exits.end_ns = exits.start_ns + 1;
         KP_SINK_SEND(made.sink, EXITS, exits, &exits);
     }
@@ -204,7 +211,7 @@ static KpMode mode_named(const char *name)
 static bool read_vitals(uint32_t vm)
 {
     if (takes("vitals"))
-        made.guests[vm] = made_up_vitals_new(vm, VCPUS, START_NS);
+        made.guests[vm] = made_up_vitals_new(vm, VCPUS, START_NS + made.second * KP_NS_PER_S);
     else if (takes("processes")) {
         char *name = text();
 
@@ -228,9 +235,9 @@ static void add_vitals(uint64_t second)
     for (uint32_t vm = 0; vm < made.n_vms; vm++) {
         MadeUpVitals *guest = made.guests[vm];
 
-        if (!guest)
+        if (!guest || made.is_gone[vm])
             continue;
-        if (second == 1)
+        if (!guest->disk.reads)
             made_up_vitals_send(guest, made.sink);
         guest->user_percent[0] = 100;
         guest->record.runnable_tasks = 1;
@@ -245,6 +252,66 @@ static void add_vitals(uint64_t second)
     clock.time_ns = START_NS + second * KP_NS_PER_S;
     if (has_vitals)
         KP_SINK_SEND(made.sink, CLOCK, clock, &clock);
+}
+
+/* Each VM's first vCPU runs whenever it does not wait, and the second is idle unless `busy`. */
+static void add_interval(uint64_t second, uint64_t length_ns)
+{
+    KpInterval interval = KP_INTERVAL__INIT;
+    KpThreadTime times[VCPUS * MAX_VMS], *time_list[VCPUS * MAX_VMS];
+    KpBlame blames[MAX_VMS], *blame_list[MAX_VMS];
+
+    for (uint32_t thread = 0; thread < VCPUS * made.n_vms; thread++) {
+        KpThreadTime *time = &times[thread];
+        uint32_t vm = thread / VCPUS;
+
+        if (made.is_gone[vm])
+            continue;
+        time_list[interval.n_threads++] = time;
+        kp_thread_time__init(time);
+        time->thread = thread;
+        time->guest_us = made.is_busy[vm] ? 1000000 : 0;
+        if (thread % VCPUS)
+            continue;
+        kp_blame__init(blame_list[vm] = &blames[vm]);
+        blames[vm].holder_case = KP_BLAME__HOLDER_VM;
+        blames[vm].vm = made.waits[vm].holder < made.n_vms ? made.waits[vm].holder
+                                                           : (vm + 1 + second) % made.n_vms;
+        if (second >= made.waits[vm].from && second < made.waits[vm].to &&
+            (second - made.waits[vm].from) % made.waits[vm].period == 0)
+            blames[vm].time_us = time->waiting_us = UINT64_C(10000) * made.waits[vm].percent;
+        time->guest_us = 1000000 - time->waiting_us;
+        time->blame = &blame_list[vm];
+        time->n_blame = time->waiting_us > 0;
+    }
+    interval.start_ns = START_NS + second * KP_NS_PER_S;
+    interval.end_ns = interval.start_ns + length_ns;
+    interval.threads = time_list;
+    interval.n_threads = length_ns < KP_NS_PER_S ? 0 : interval.n_threads;
+    interval.has_blame = true;
+    KP_SINK_SEND(made.sink, INTERVAL, interval, &interval);
+
+    KpCycles cycles = {0};
+    for (uint32_t vm = 0; vm < made.n_vms; vm++)
+        if (!made.is_gone[vm])
+            kp_cycles_add(&cycles, VCPUS * vm, 1, 0);
+    kp_cycles_send(&cycles, made.sink);
+}
+
+static void run_until(uint64_t second)
+{
+    for (; made.second < second; made.second++) {
+        add_interval(made.second, KP_NS_PER_S);
+        add_vitals(made.second + 1);
+    }
+}
+
+static void end_vm(uint64_t second)
+{
+    run_until(second);
+    made.is_gone[made.vm.vm] = true;
+    made.vm.state = "gone";
+    KP_SINK_SEND(made.sink, VM, vm, &made.vm);
 }
 
 static void read_vms(void)
@@ -281,6 +348,8 @@ static void read_vms(void)
             KP_NOTE(made.sink, made.n_vms - 1, PRIVATE_ERROR, text());
         else if (takes("exits"))
             add_exits(number());
+        else if (takes("ends"))
+            end_vm(number());
         else if (takes("lost"))
             add_loss();
         else if (takes("stack"))
@@ -288,46 +357,6 @@ static void read_vms(void)
         else if (!read_vitals(made.n_vms - 1))
             g_error("unknown word %s", *made.word);
     }
-}
-
-/* Each VM's first vCPU runs whenever it does not wait, and the second is idle unless `busy`. */
-static void add_interval(uint64_t second, uint64_t length_ns)
-{
-    KpInterval interval = KP_INTERVAL__INIT;
-    KpThreadTime times[VCPUS * MAX_VMS], *time_list[VCPUS * MAX_VMS];
-    KpBlame blames[MAX_VMS], *blame_list[MAX_VMS];
-
-    for (uint32_t thread = 0; thread < VCPUS * made.n_vms; thread++) {
-        KpThreadTime *time = time_list[thread] = &times[thread];
-        uint32_t vm = thread / VCPUS;
-
-        kp_thread_time__init(time);
-        time->thread = thread;
-        time->guest_us = made.is_busy[vm] ? 1000000 : 0;
-        if (thread % VCPUS)
-            continue;
-        kp_blame__init(blame_list[vm] = &blames[vm]);
-        blames[vm].holder_case = KP_BLAME__HOLDER_VM;
-        blames[vm].vm = made.waits[vm].holder < made.n_vms ? made.waits[vm].holder
-                                                           : (vm + 1 + second) % made.n_vms;
-        if (second >= made.waits[vm].from && second < made.waits[vm].to &&
-            (second - made.waits[vm].from) % made.waits[vm].period == 0)
-            blames[vm].time_us = time->waiting_us = UINT64_C(10000) * made.waits[vm].percent;
-        time->guest_us = 1000000 - time->waiting_us;
-        time->blame = &blame_list[vm];
-        time->n_blame = time->waiting_us > 0;
-    }
-    interval.start_ns = START_NS + second * KP_NS_PER_S;
-    interval.end_ns = interval.start_ns + length_ns;
-    interval.threads = time_list;
-    interval.n_threads = length_ns < KP_NS_PER_S ? 0 : VCPUS * made.n_vms;
-    interval.has_blame = true;
-    KP_SINK_SEND(made.sink, INTERVAL, interval, &interval);
-
-    KpCycles cycles = {0};
-    for (uint32_t vm = 0; vm < made.n_vms; vm++)
-        kp_cycles_add(&cycles, VCPUS * vm, 1, 0);
-    kp_cycles_send(&cycles, made.sink);
 }
 
 static void read_run(void)
@@ -381,10 +410,7 @@ int main(G_GNUC_UNUSED int argc, char **argv)
     g_ptr_array_add(made.functions, "_text");
     read_run();
     read_vms();
-    for (uint64_t second = 0; second < made.seconds; second++) {
-        add_interval(second, KP_NS_PER_S);
-        add_vitals(second + 1);
-    }
+    run_until(made.seconds);
     if (made.scrap_ns)
         add_interval(made.seconds, made.scrap_ns);
     clock.time_ns = START_NS + made.seconds * KP_NS_PER_S + made.scrap_ns;

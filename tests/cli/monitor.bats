@@ -52,6 +52,27 @@ status_as() {
     get -o body -w '%{http_code}' --cacert ca.pem ${1:+--cert "$1.pem" --key "$1.key"} "$url"
 }
 
+@test "monitor: a VM that starts again keeps its series" {
+    start_domains
+    domain a first
+    # shellcheck disable=SC2154 # start_domains sets uri.
+    start_monitor --connect "$uri" --interval 50ms
+    series_once() {
+        for _ in {1..300}; do
+            get "$url" >page
+            ! grep -q "display_name=\"$1\"" page || break
+            sleep 0.1
+        done
+        grep "display_name=\"$1\"" page >&2 && grep -E '^kvmprof_vm_vcpus' page
+    }
+    before=$(series_once first)
+    stop_domains
+    wait "${pids[@]}" || true
+    start_domains
+    domain a second
+    [[ $(series_once second) == "$before" && $before == *'uuid="abcdef00'* ]]
+}
+
 @test "monitor: serves over TLS 1.2 and later, and not without" {
     certify ca
     certify server ca -addext subjectAltName=IP:127.0.0.1
