@@ -8,7 +8,7 @@
 
 typedef struct {
     uint32_t vm;
-    char *id;
+    char *path;
     char *text; /* NULL if it cannot be read. */
 } File;
 
@@ -29,7 +29,7 @@ char *kp_proxmox_value(const char *config, const char *key)
 
 static void file_clear(void *file)
 {
-    g_free(((File *)file)->id);
+    g_free(((File *)file)->path);
     g_free(((File *)file)->text);
 }
 
@@ -38,7 +38,7 @@ static void read_files(void *files)
     g_autofree char *text = g_malloc(MAX_CONFIG_BYTES);
 
     KP_EACH (File, file, (GArray *)files) {
-        if (!kp_read_path(text, MAX_CONFIG_BYTES, "/etc/pve/qemu-server/%s.conf", file->id))
+        if (!kp_read_path(text, MAX_CONFIG_BYTES, "%s", file->path))
             continue;
         /* Sections follow for snapshots, and for changes that wait for a restart. */
         const char *section = strstr(text, "\n[");
@@ -71,7 +71,9 @@ void kp_proxmox_files_refresh(KpProxmoxFiles *files, GPtrArray *vms, uint64_t wa
 
         if ((i < FILES_PER_REFRESH || !vm->proxmox_config) &&
             g_str_equal(vm->record.platform, "proxmox"))
-            KP_APPEND(due, (File){vm->record.vm, g_strdup(vm->record.platform_id)});
+            KP_APPEND(due, (File){vm->record.vm,
+                                  g_strdup_printf("%s/etc/pve/qemu-server/%s.conf",
+                                                  files->root ?: "", vm->record.platform_id)});
     }
     files->next += FILES_PER_REFRESH;
     if (!due->len)

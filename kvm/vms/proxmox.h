@@ -11,6 +11,7 @@ char *kp_proxmox_value(const char *config, const char *key);
 typedef struct {
     KpBackgroundRead *read;
     size_t next;
+    const char *root; /* Only tests set it. */
 } KpProxmoxFiles;
 
 /*

@@ -108,13 +108,24 @@ static KpElf *wrap(int fd, Elf *handle)
  * as the first section's size. */
 static bool claims_too_many_sections(int fd)
 {
-    Elf64_Ehdr header;
-    Elf64_Shdr first;
+    union {
+        Elf32_Ehdr narrow;
+        Elf64_Ehdr wide;
+    } header;
+    union {
+        Elf32_Shdr narrow;
+        Elf64_Shdr wide;
+    } first;
 
-    return pread(fd, &header, sizeof header, 0) == sizeof header &&
-           header.e_ident[EI_CLASS] == ELFCLASS64 && !header.e_shnum && header.e_shoff &&
-           pread(fd, &first, sizeof first, (off_t)header.e_shoff) == sizeof first &&
-           first.sh_size > MAX_SECTIONS;
+    if (pread(fd, &header, sizeof header, 0) != sizeof header ||
+        memcmp(&header, ELFMAG, SELFMAG) != 0)
+        return false;
+    bool is_wide = header.wide.e_ident[EI_CLASS] == ELFCLASS64;
+    uint64_t offset = is_wide ? header.wide.e_shoff : header.narrow.e_shoff;
+
+    return offset && !(is_wide ? header.wide.e_shnum : header.narrow.e_shnum) &&
+           pread(fd, &first, sizeof first, (off_t)offset) == sizeof first &&
+           (is_wide ? first.wide.sh_size : first.narrow.sh_size) > MAX_SECTIONS;
 }
 
 KpElf *kp_elf_open(const char *path, GError **error)

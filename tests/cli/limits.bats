@@ -2,7 +2,7 @@
 load common
 
 kvmprof() {
-    (ulimit -v $((1 << 20)) -t 10 && exec "$KVMPROF" "$@")
+    (ulimit -v $((${memory_mib:-1024} << 10)) -t 20 && exec "$KVMPROF" "$@")
 }
 
 setup() {
@@ -62,8 +62,23 @@ setup() {
 
 @test "600,000 names of exits take little memory, and all the exits count" {
     "${KVMPROF%/*}/make-recording" names.data vm a exits 600000
-    (ulimit -v $((256 << 10)) && exec "$KVMPROF" exits -i names.data --format json) |
-        jq -e '.vms[0].count == 600000'
+    (ulimit -v $((256 << 10)) -t 10 && exec "$KVMPROF" exits -i names.data --format json) |
+        jq -e '.vms[0] | .count == 600000 and (.exits | length) == 1024'
+}
+
+@test "doctor searches the memory of 8 VMs, and counts the others" {
+    load domains
+    start_domains
+    for name in {a..j}; do domain "$name"; done
+    run --separate-stderr kvmprof doctor --connect "$uri"
+    stop_domains
+    [[ $output == *'the memory of 2 of the 10 VMs'* ]]
+}
+
+@test "top -i refuses figures of over 1 GiB, unless --time ends them sooner" {
+    "${KVMPROF%/*}/make-recording" long.data seconds 9000 vm a vitals unread "$(printf %120000s x)"
+    kvmprof top -i long.data --time 0,9 --format csv | grep ^a,
+    memory_mib=2048 fails 1 "take over 1 GiB" top -i long.data
 }
 
 @test "a damaged recording gets no advice from settings that it has lost" {

@@ -3,11 +3,13 @@
 #include <bpf/btf.h>
 
 #include "base/containers.h"
+#include "base/text.h"
 
 #define IMAGE UINT64_C(0xffffffff80000000)
 #define SECOND UINT64_C(1000000000)
-#define LOG_TEXT_BITS 8
-#define LOG_COUNT_BITS 3
+#define LOG_TEXT_BITS (kernel->spec.is_roomy ? 16 : 8)
+#define LOG_COUNT_BITS (kernel->spec.is_roomy ? 9 : 3)
+#define ROOMY_RAM_BYTES (64 << 20)
 
 #define ADD 0x91002021              /* add x1, x1, #8 */
 #define LOAD_32 0xb9400820          /* ldr w0, [x1, #8] */
@@ -187,11 +189,13 @@ static uint8_t *at(const KpCountingKernel *kernel, uint64_t address)
 
 static KpMember member(const KpCountingKernel *kernel, const char *path)
 {
-    KpMember found = {0, path ? 0 : 8};
+    KpMember *found = path ? g_hash_table_lookup(kernel->members, path) : &(KpMember){0, 8};
 
-    if (path)
-        kp_btf_member(kernel->linux_kernel->btf, path, &found);
-    return found;
+    if (!found) {
+        g_hash_table_insert(kernel->members, (void *)path, found = g_new0(KpMember, 1));
+        kp_btf_member(kernel->linux_kernel->btf, path, found);
+    }
+    return *found;
 }
 
 static uint64_t place(const KpCountingKernel *kernel, uint64_t base, const char *path)
@@ -219,8 +223,10 @@ static uint64_t get(const KpCountingKernel *kernel, uint64_t base, const char *p
 
 static uint64_t allocate(KpCountingKernel *kernel, size_t size_bytes)
 {
+    if (kernel->used_bytes + size_bytes > DATA_END)
+        kernel->used_bytes = MAX(kernel->used_bytes, KP_COUNTING_RAM_BYTES);
     kernel->used_bytes += (size_bytes + 7) / 8 * 8;
-    g_assert(kernel->used_bytes <= DATA_END);
+    g_assert(kernel->used_bytes <= kernel->ram->range.size_bytes);
     return IMAGE + kernel->used_bytes - (size_bytes + 7) / 8 * 8;
 }
 
@@ -402,19 +408,25 @@ static void add_disk(KpCountingKernel *kernel, uint64_t head)
     }
 }
 
-static void add_devices(KpCountingKernel *kernel)
+static void add_interface(KpCountingKernel *kernel, uint64_t head)
 {
-    uint64_t set = make(kernel, "kset");
-    uint64_t head = start_list(kernel, place(kernel, set, "kset.list"));
     uint64_t interface = make(kernel, "net_device");
 
-    PUT(name(kernel, "platform_bus", make(kernel, "device")), "device.kobj.kset", set);
-    add_disk(kernel, head);
     add_device(kernel, place(kernel, interface, "net_device.dev"), head, "net");
     PUT(interface, "net_device.stats.rx_dropped", 1);
     PUT(interface, "net_device.rx_dropped", 40);
     PUT(interface, "net_device.core_stats", per_cpu(8));
     PUT(per_cpu(8) + kernel->cpu_bases[1], "net_device_core_stats.rx_dropped", 40);
+}
+
+static void add_devices(KpCountingKernel *kernel)
+{
+    uint64_t set = make(kernel, "kset");
+    uint64_t head = start_list(kernel, place(kernel, set, "kset.list"));
+
+    PUT(name(kernel, "platform_bus", make(kernel, "device")), "device.kobj.kset", set);
+    add_disk(kernel, head);
+    add_interface(kernel, head);
     PUT(name(kernel, "init_net", make(kernel, "net")), "net.mib.tcp_statistics", per_cpu(4));
 }
 
@@ -488,6 +500,42 @@ static void add_tasks(KpCountingKernel *kernel)
     for (uint64_t kind = 0; kind < 4; kind++)
         PUT(mm + kind * stride, "mm_struct.rss_stat.count",
             kind ? UINT64_C(1) << kind : UINT64_MAX);
+}
+
+static void add_process(KpCountingKernel *kernel, uint32_t pid)
+{
+    uint64_t task = add_task(kernel, pid, "many", 0), set = make(kernel, "css_set");
+    uint64_t group = add_group(kernel, 0, kp_format("%300u", pid));
+    uint64_t cgroup = get(kernel, group, "task_group.css.cgroup");
+
+    PUT(get(kernel, cgroup, "cgroup.kn"), "kernfs_node.__parent", make(kernel, "kernfs_node"));
+    PUT(set, "css_set.dfl_cgrp", cgroup);
+    PUT(task, "task_struct.cgroups", set);
+    link_last(kernel, place(kernel, kp_counting_variable(kernel, "init_task"), "task_struct.tasks"),
+              place(kernel, task, "task_struct.tasks"));
+}
+
+void kp_counting_add(KpCountingKernel *kernel, KpCountingKind kind, unsigned count)
+{
+    uint64_t set = get(kernel, kp_counting_variable(kernel, "platform_bus"), "device.kobj.kset");
+    uint64_t devices = place(kernel, set, "kset.list");
+
+    while (count--) {
+        uint32_t unused_id = kernel->used_bytes / 8;
+
+        if (kind == KP_COUNTING_DISKS)
+            add_disk(kernel, devices);
+        else if (kind == KP_COUNTING_INTERFACES)
+            add_interface(kernel, devices);
+        else if (kind == KP_COUNTING_OTHER_DEVICES)
+            add_device(kernel, make(kernel, "device"), devices, "tty");
+        else if (kind == KP_COUNTING_CPU_CGROUPS)
+            add_group(kernel, kernel->web_group, "many");
+        else if (kind == KP_COUNTING_PROCESSES)
+            add_process(kernel, unused_id);
+        else
+            PUT(add_task(kernel, unused_id, "many", kernel->tasks[1]), "task_struct.__state", 2);
+    }
 }
 
 static void add_log(KpCountingKernel *kernel)
@@ -632,13 +680,15 @@ static KpLinux *new_image(KpTestRam *ram)
 KpCountingKernel *kp_counting_kernel_new(KpCountingSpec spec)
 {
     KpTestRam *ram = kp_test_ram_new(spec.no_data_symbols ? KP_MACHINE_ARM64 : KP_MACHINE_X86_64,
-                                     KP_COUNTING_RAM_BYTES, -1);
-    KpCountingKernel *kernel = KP_NEW((KpCountingKernel){ram,
-                                                         new_image(ram),
-                                                         spec,
-                                                         PER_CPU_END + 64,
-                                                         g_hash_table_new(g_str_hash, g_str_equal),
-                                                         {0x24000, 0x2c000, 0x34000}});
+                                     spec.is_roomy ? ROOMY_RAM_BYTES : KP_COUNTING_RAM_BYTES, -1);
+    KpCountingKernel *kernel =
+        KP_NEW((KpCountingKernel){ram,
+                                  new_image(ram),
+                                  spec,
+                                  PER_CPU_END + 64,
+                                  g_hash_table_new(g_str_hash, g_str_equal),
+                                  g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free),
+                                  {0x24000, 0x2c000, 0x34000}});
 
     kernel->linux_kernel->btf = make_btf(kernel);
     PUT_WORDS(name(kernel, "__per_cpu_offset", allocate(kernel, 24)), kernel->cpu_bases[0],
@@ -672,6 +722,7 @@ void kp_counting_kernel_free(KpCountingKernel *kernel)
     kp_linux_free(kernel->linux_kernel);
     kp_test_ram_free(kernel->ram);
     g_hash_table_unref(kernel->variables);
+    g_hash_table_unref(kernel->members);
     g_free(kernel->btf);
     g_free(kernel);
 }

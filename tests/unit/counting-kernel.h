@@ -11,6 +11,7 @@ typedef struct {
     bool no_data_symbols; /* It is for arm64, and has only exports and code. */
     unsigned padding;     /* Words at the start of each structure. */
     const char *lacks;    /* A variable, a member or a constant that it does not have; or NULL. */
+    bool is_roomy;        /* It has a long log, and RAM for kp_counting_add(). */
 } KpCountingSpec;
 
 /* The addresses are virtual ones. */
@@ -20,6 +21,7 @@ typedef struct {
     KpCountingSpec spec;
     uint64_t used_bytes;
     GHashTable *variables;
+    GHashTable *members;   /* KpMember by path */
     uint64_t cpu_bases[3]; /* The last CPU has never been online. */
     uint64_t disk_device;
     uint64_t web_group; /* It has a quota. */
@@ -38,3 +40,14 @@ void kp_counting_put(KpCountingKernel *kernel, uint64_t base, const char *path, 
 void kp_counting_log(KpCountingKernel *kernel, const char *text);
 /* A KpRamReader, whose `ram` is the kernel. */
 bool kp_counting_read(void *kernel, KpGuestPhys start, void *buffer, size_t size_bytes);
+
+typedef enum {
+    KP_COUNTING_DISKS,
+    KP_COUNTING_INTERFACES,
+    KP_COUNTING_OTHER_DEVICES,
+    KP_COUNTING_CPU_CGROUPS,
+    KP_COUNTING_PROCESSES, /* Each has a cgroup of its own, whose name has 300 bytes. */
+    KP_COUNTING_STUCK_THREADS,
+} KpCountingKind;
+
+void kp_counting_add(KpCountingKernel *kernel, KpCountingKind kind, unsigned count);

@@ -5,7 +5,7 @@
 #include "kvm/disks/disk-config.h"
 #include "kvm/disks/io-max.h"
 #include "tests/unit/directory.h"
-#include "tests/unit/test.h"
+#include "tests/unit/limit.h"
 
 #define N_TYPES 6
 #define ADDRESS(pointer) ((uint64_t)(uintptr_t)(pointer))
@@ -249,4 +249,20 @@ Test(disk_counters, reads_io_max_and_what_counts_against_it)
     const KpDiskLimit *limit = (const KpDiskLimit *)limits->data;
     cr_assert(limits->len == 1 && limit->per_s == 4096 && limit->device == kp_device_number(8, 16));
     cr_assert_eq(kp_io_stat_use("68:16 rbytes=1 wbytes=2\n8:0 8:16 rbytes=3 wbytes=4\n", limit), 4);
+}
+
+Limit(disk_counters, block_back_ends_of_qemu)
+{
+    g_autofree Backend *many = g_new0(Backend, 4097);
+
+    list.last = &list.first;
+    for (size_t i = 0; i < 4097; i++) {
+        many[i] = (Backend){.root = &root, .previous = list.last, .device = device};
+        *list.last = &many[i];
+        list.last = &many[i].next;
+        if (i < 4095)
+            continue;
+        g_autoptr(GArray) found = kp_backends_list(qemu, &layout, &(KpBackendEnds){0});
+        cr_assert(i < 4096 ? found && found->len == 4096 : !found);
+    }
 }

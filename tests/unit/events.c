@@ -1,5 +1,5 @@
 #include "kvm/events/event.h"
-#include "tests/unit/test.h"
+#include "tests/unit/limit.h"
 
 static GArray *parse(const char *host, const char *text, GError **error)
 {
@@ -139,14 +139,14 @@ Test(events, refuses_with_the_place_and_the_cause)
     }
 }
 
-Test(events, limits_length_and_count)
+Limit(events, an_event_string)
 {
     static const struct {
         const char *part;
         unsigned times;
         const char *cause;
     } cases[] = {
-        {"c", 300, "word is too long"}, {"cs,", 20000, "too long"}, {"cs,", 5000, "too many"}};
+        {"c", 254, "word is too long"}, {" ", 32767, "too long"}, {"cs,", 4096, "too many"}};
 
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         g_autoptr(GString) text = g_string_new("cs");

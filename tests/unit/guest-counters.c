@@ -3,7 +3,7 @@
 #include "src/guest/counted-kernel.h"
 #include "src/guest/vitals-details.h"
 #include "tests/unit/counting-kernel.h"
-#include "tests/unit/test.h"
+#include "tests/unit/limit.h"
 
 #define PAGE UINT64_C(4096)
 
@@ -297,22 +297,22 @@ Test(guest_counters, a_list_of_processes_that_loops_is_cut_off_and_said_to_be)
     cr_expect(record->tasks->n_processes == 2 && strstr(record->tasks->problem, "too long"));
 }
 
-/* A plan of the kernel alone, with this many copies of a term, each a MiB above the last. */
-static KpVitalsPlan *plan_of(KpPlanTerm term, uint32_t n_terms, GError **error)
+/* A plan of the kernel alone, with this many copies of a term, each `step_bytes` above the last. */
+static KpVitalsPlan *plan_of(KpPlanTerm term, uint32_t n_terms, uint64_t step_bytes, GError **error)
 {
     GByteArray *bytes = g_byte_array_new();
     KpPlanHeader header = {.release = "1", .n_objects = 1, .n_terms = n_terms};
 
     g_byte_array_append(bytes, (uint8_t *)&header, sizeof(header));
     g_byte_array_append(bytes, (uint8_t *)&(KpPlanObject){0}, sizeof(KpPlanObject));
-    for (uint32_t i = 0; i < n_terms; i++, term.address.gpa += KP_MIB)
+    for (uint32_t i = 0; i < n_terms; i++, term.address.gpa += step_bytes)
         g_byte_array_append(bytes, (uint8_t *)&term, sizeof(term));
 
     g_autoptr(GBytes) message = g_byte_array_free_to_bytes(bytes);
     return kp_vitals_plan_new(message, 1, error);
 }
 
-Test(guest_counters, a_plan_that_is_out_of_bounds_or_too_costly_is_refused)
+Test(guest_counters, a_plan_that_is_out_of_bounds_is_refused)
 {
     static const KpPlanTerm bad_terms[] = {
         {.object = 1},
@@ -322,17 +322,99 @@ Test(guest_counters, a_plan_that_is_out_of_bounds_or_too_costly_is_refused)
         {.size_bytes = 8},
         {{UINT64_MAX}, .size_bytes = 8, .n_bits = 64},
     };
-    KpPlanTerm good = {.size_bytes = 8, .n_bits = 64};
-    g_autoptr(GError) too_costly = NULL;
-    g_autoptr(KpVitalsPlan) plan = plan_of(good, 1000, NULL);
 
-    cr_assert_not_null(plan);
-    cr_assert_null(plan_of(good, 1100, &too_costly));
-    kp_assert_error(too_costly, KP_ERROR_LIMIT, "too many");
     for (size_t i = 0; i < G_N_ELEMENTS(bad_terms); i++) {
         g_autoptr(GError) error = NULL;
 
-        cr_assert_null(plan_of(bad_terms[i], 1, &error), "term %zu", i);
+        cr_assert_null(plan_of(bad_terms[i], 1, 0, &error), "term %zu", i);
         kp_assert_error(error, KP_ERROR_MALFORMED, "no sense");
+    }
+}
+
+Limit(guest_counters, words_and_reads_in_a_refresh)
+{
+    static const uint32_t cases[][2] = {{131072, 8}, {1024 + 64, KP_MIB}};
+    KpPlanTerm word = {.size_bytes = 8, .n_bits = 64};
+
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autoptr(KpVitalsPlan) plan = plan_of(word, cases[i][0], cases[i][1], NULL);
+        g_autoptr(GError) error = NULL;
+
+        cr_assert_not_null(plan);
+        cr_assert_null(plan_of(word, cases[i][0] + 1, cases[i][1], &error));
+        kp_assert_error(error, KP_ERROR_LIMIT, "too many");
+    }
+}
+
+Limit(guest_counters, possible_cpus)
+{
+    for (unsigned past = 0; past < 2; past++) {
+        boot((KpCountingSpec){0});
+        put("nr_cpu_ids", NULL, 1024 + past);
+        search();
+        cr_expect(look()->memory->has_total_bytes && (record->n_cpus == 0) == past);
+    }
+    cr_expect(record->context_switches == KP_UNKNOWN && record->memory->oom_kills == KP_UNKNOWN);
+    cr_expect(!record->knows_disks || record->disks[0]->reads == KP_UNKNOWN);
+}
+
+/* The kernel starts with a disk, an interface, three cgroups, two processes and three threads. */
+static void add(KpCountingKind kind, unsigned count)
+{
+    if (!kernel)
+        boot((KpCountingSpec){.is_roomy = true});
+    kp_counting_add(kernel, kind, count);
+    search();
+    look_closely();
+}
+
+Limit(guest_counters, disks_interfaces_and_devices)
+{
+    add(KP_COUNTING_DISKS, 99);
+    add(KP_COUNTING_INTERFACES, 99);
+    add(KP_COUNTING_OTHER_DEVICES, 65536 - 200);
+    cr_expect(record->knows_disks && record->n_disks == 64);
+    EXPECT(record->network->receive_drops, UINT64_C(64) * 41);
+    add(KP_COUNTING_OTHER_DEVICES, 1);
+    cr_expect(!record->knows_disks && record->network->receive_drops == KP_UNKNOWN);
+}
+
+Limit(guest_counters, cgroups_of_the_cpu_controller)
+{
+    add(KP_COUNTING_CPU_CGROUPS, 512 - 3);
+    cr_expect(record->knows_quotas && record->n_quotas == 1);
+    add(KP_COUNTING_CPU_CGROUPS, 1);
+    cr_expect(!record->knows_quotas);
+}
+
+Limit(guest_counters, processes_and_the_paths_of_their_cgroups)
+{
+    add(KP_COUNTING_PROCESSES, 16384 - 2);
+    cr_assert(record->tasks->n_processes == 16384 && !*record->tasks->problem);
+    EXPECT(strlen(record->tasks->processes[4096 - 2]->cgroup), 255);
+    cr_expect_str_empty(record->tasks->processes[4096 - 1]->cgroup);
+    add(KP_COUNTING_PROCESSES, 1);
+    cr_expect(record->tasks->n_processes == 16384 && strstr(record->tasks->problem, "too long"));
+}
+
+Limit(guest_counters, threads_and_stuck_tasks)
+{
+    add(KP_COUNTING_STUCK_THREADS, 65536 - 3);
+    cr_expect(record->tasks->processes[1]->threads == 65535 && !*record->tasks->problem);
+    EXPECT(record->tasks->n_blocked, 256);
+    add(KP_COUNTING_STUCK_THREADS, 1);
+    cr_expect(record->tasks->processes[1]->threads == KP_UNKNOWN &&
+              strstr(record->tasks->problem, "too long"));
+}
+
+Limit(guest_counters, the_log_at_each_reading)
+{
+    boot((KpCountingSpec){.is_roomy = true});
+    for (int is_long = 0; is_long < 2; is_long++) {
+        for (int i = 0; i < 300; i++)
+            kp_counting_log(kernel, is_long ? "1\n2\n3\n4\n5\n6" : "1");
+        look_closely();
+        cr_assert_eq(record->log->n_lines, is_long ? 1000 : 200);
+        EXPECT(record->log->lines[record->log->n_lines - 1]->sequence, is_long ? 600 : 300);
     }
 }

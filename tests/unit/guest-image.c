@@ -378,7 +378,8 @@ void kp_image_write(KpTestRam *ram, const KpImageSpec *spec)
         write_btf(image, spec);
     write_data(ram, spec);
     map_pages(ram, spec, kp_image_text(spec), spec->gpa, KP_AT_END, &free_table);
-    map_pages(ram, spec, HEAP_GVA, spec->gpa + KP_AT_INFO, HEAP_BYTES, &free_table);
+    map_pages(ram, spec, HEAP_GVA, spec->gpa + KP_AT_INFO, spec->heap_bytes ?: HEAP_BYTES,
+              &free_table);
 }
 
 void kp_image_load_module(KpTestRam *ram, const KpImageSpec *spec, const char *name, unsigned place)
@@ -417,4 +418,37 @@ void kp_image_load_module(KpTestRam *ram, const KpImageSpec *spec, const char *n
     Link *next =
         head->next == head_gva ? head : (Link *)(image + KP_AT_INFO + (head->next - HEAP_GVA));
     next->previous = head->next = gva + offsetof(Module, list);
+}
+
+void kp_image_fill_module(KpTestRam *ram, const KpImageSpec *spec, unsigned place, uint64_t at,
+                          uint32_t n_symbols)
+{
+    uint8_t *image = ram->bytes + spec->gpa;
+    Module *module = (Module *)(image + KP_AT_MODULE + place * KP_PAGE_BYTES);
+    uint64_t types_at = at + n_symbols * sizeof(Elf64_Sym);
+
+    for (uint32_t i = 0; i < n_symbols; i++)
+        ((Elf64_Sym *)(image + at))[i] = module->symbols[2];
+    memset(image + types_at, 't', n_symbols);
+    module->symtab = heap_gva(at);
+    module->typetab = heap_gva(types_at);
+    module->n_symbols = n_symbols;
+}
+
+void kp_image_load_programs(KpTestRam *ram, const KpImageSpec *spec, unsigned count)
+{
+    uint8_t *image = ram->bytes + spec->gpa;
+    Link *head = (Link *)(image + KP_AT_PROGRAMS);
+    Program *last = (Program *)(image + KP_AT_PROGRAM);
+
+    for (uint64_t i = 0; i < count; i++) {
+        uint64_t at = KP_AT_MODULE + i * sizeof(Program);
+        Program *next = memcpy(image + at, last, sizeof(*last));
+
+        next->start += 128;
+        next->end += 128;
+        next->list.previous = head->previous;
+        head->previous = last->list.next = heap_gva(at + offsetof(Program, list));
+        last = next;
+    }
 }

@@ -40,6 +40,7 @@ typedef struct {
     bool no_btf;
     uint64_t gpa;
     uint64_t kaslr_offset;
+    uint64_t heap_bytes; /* Mapped from KP_AT_INFO; 0 for 64 KiB. */
 } KpImageSpec;
 
 typedef struct {
@@ -63,3 +64,8 @@ uint64_t kp_image_text(const KpImageSpec *spec);
  * exported, and NAME_close. */
 void kp_image_load_module(KpTestRam *ram, const KpImageSpec *spec, const char *name,
                           unsigned place);
+/* Gives that module this many symbols, all NAME_close, whose tables it writes from `at` on. */
+void kp_image_fill_module(KpTestRam *ram, const KpImageSpec *spec, unsigned place, uint64_t at,
+                          uint32_t n_symbols);
+/* Loads more BPF programs, whose entries it writes from KP_AT_MODULE on. */
+void kp_image_load_programs(KpTestRam *ram, const KpImageSpec *spec, unsigned count);

@@ -9,13 +9,17 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "base/units.h"
 #include "kvm/vms/process.h"
+#include "src/guest/guest-vitals.h"
 #include "src/names/symbolizer.h"
+#include "src/sandbox/channel.h"
 #include "src/sandbox/worker.h"
 #include "tests/unit/guest-image.h"
+#include "tests/unit/limit.h"
 #include "tests/unit/made-up-kernel.h"
-#include "tests/unit/test.h"
+#include "tests/unit/streams.h"
 
 #define RAM_BYTES (40 * KP_MIB)
 #define PATIENCE_NS (60 * KP_NS_PER_S)
@@ -47,6 +51,14 @@ static void be_a_vmm(void)
 
 __attribute__((constructor)) static void play_other_parts(int argc, char **argv)
 {
+    /* This worker says that a message of that many bytes follows, and sends zeros without end. */
+    if (argc > 2 && g_str_equal(argv[1], KP_WORKER_COMMAND) && g_ascii_isdigit(*argv[2])) {
+        uint32_t words[16384] = {strtoul(argv[2], NULL, 10)};
+
+        while (write(KP_WORKER_CHANNEL_FD, words, sizeof(words)) > 0)
+            words[0] = 0;
+        _exit(0);
+    }
     if (argc > 1 && g_str_equal(argv[1], KP_WORKER_COMMAND))
         kp_worker_main(argv + 2);
     if (g_str_equal(argv[0], VMM_NAME))
@@ -54,25 +66,33 @@ __attribute__((constructor)) static void play_other_parts(int argc, char **argv)
 }
 
 static pid_t vmm;
+static int ram_fd;
 static KpTestRam *ram;
 static KpVms *vms;
 static KpGuestKernels *kernels;
 
-static void start_vm(void)
+static pid_t start_vmm(void)
 {
-    int fd = memfd_create("ram", 0);
     posix_spawn_file_actions_t actions;
+    pid_t pid = 0;
 
-    cr_assert_eq(ftruncate(fd, RAM_BYTES), 0);
-    ram = kp_test_ram_new(KP_MACHINE_X86_64, RAM_BYTES, fd);
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, fd, STDIN_FILENO);
-    cr_assert_eq(posix_spawn(&vmm, "/proc/self/exe", &actions, NULL,
+    posix_spawn_file_actions_adddup2(&actions, ram_fd, STDIN_FILENO);
+    cr_assert_eq(posix_spawn(&pid, "/proc/self/exe", &actions, NULL,
                              (char *[]){VMM_NAME, "-m", "40", NULL}, NULL),
                  0);
     posix_spawn_file_actions_destroy(&actions);
-    waitpid(vmm, NULL, WUNTRACED);
-    kill(vmm, SIGCONT);
+    waitpid(pid, NULL, WUNTRACED);
+    kill(pid, SIGCONT);
+    return pid;
+}
+
+static void start_vm(void)
+{
+    ram_fd = memfd_create("ram", 0);
+    cr_assert_eq(ftruncate(ram_fd, RAM_BYTES), 0);
+    ram = kp_test_ram_new(KP_MACHINE_X86_64, RAM_BYTES, ram_fd);
+    vmm = start_vmm();
 
     g_autoptr(GError) error = NULL;
     vms = kp_vms_open(&(KpTarget){.pids = &vmm, .n_pids = 1}, &error);
@@ -343,4 +363,46 @@ Test(guest_kernels, a_worker_that_ends_without_an_answer_is_an_error)
     kp_worker_wait(worker, PATIENCE_NS);
     cr_assert_null(kp_worker_receive(worker, &error));
     kp_assert_error(error, KP_ERROR_LIMIT, "failed");
+}
+
+Limit(guest_kernels, the_answer_of_a_search)
+{
+    for (unsigned past = 0; past < 2; past++) {
+        g_autoptr(KpWorker) worker =
+            kp_worker_start(NULL, KP_DECIMAL(64 * KP_MIB + past), 10, NULL);
+        g_autoptr(GError) error = NULL;
+
+        kp_worker_wait(worker, PATIENCE_NS);
+        g_autoptr(GBytes) answer = kp_worker_receive(worker, &error);
+        cr_assert(past ? error && error->code == KP_ERROR_LIMIT
+                       : answer && g_bytes_get_size(answer) == 64 * KP_MIB);
+    }
+}
+
+Limit(guest_kernels, guests_with_processes_or_a_log)
+{
+    g_auto(KpCapture) capture = kp_capture();
+    pid_t pids[33];
+    unsigned n_refused = 0;
+
+    kp_image_write(ram, &first);
+    for (size_t i = 0; i < G_N_ELEMENTS(pids); i++)
+        pids[i] = start_vmm();
+    g_autoptr(KpVms) many =
+        kp_vms_open(&(KpTarget){.pids = pids, .n_pids = G_N_ELEMENTS(pids)}, NULL);
+    KpGuestVitals *vitals = kp_guest_vitals_new(many, KP_READ_LOG);
+    kp_guest_vitals_wait(vitals, PATIENCE_NS);
+    kp_guest_vitals_read(vitals, PATIENCE_NS, &capture.sink);
+    kp_guest_vitals_free(vitals);
+
+    g_autoptr(GHashTable) logs = g_hash_table_new(NULL, NULL);
+    KP_EACH_POINTER (const KpRecord, record, capture.records)
+        if (record->vitals->log && g_hash_table_add(logs, GUINT_TO_POINTER(record->vitals->vm)))
+            n_refused += strstr(record->vitals->log->problem, "at most 32 guests") != NULL;
+    for (size_t i = 0; i < G_N_ELEMENTS(pids); i++) {
+        kill(pids[i], SIGKILL);
+        waitpid(pids[i], NULL, 0);
+    }
+    cr_assert(g_hash_table_size(logs) == 33 && n_refused == 1, "%u of %u", n_refused,
+              g_hash_table_size(logs));
 }

@@ -5,9 +5,9 @@
 #include "src/files/redactor.h"
 #include "src/guest/program-names.h"
 #include "tests/unit/directory.h"
+#include "tests/unit/limit.h"
 #include "tests/unit/program-reader.h"
 #include "tests/unit/streams.h"
-#include "tests/unit/test.h"
 
 TestSuite(guest_programs, .init = kp_test_enter_directory, .fini = kp_test_leave_directory);
 
@@ -466,7 +466,7 @@ static bool pass_on(KpProgramNames *names, KpRecord record, KpSink *sink)
     return kp_program_names_pass_on(names, packed, kp_record__pack(&record, packed), sink);
 }
 
-Test(guest_programs, a_worker_can_name_only_its_own_guests_programs_and_not_for_ever)
+Limit(guest_programs, names_from_a_worker_which_are_only_its_guests)
 {
     g_auto(KpCapture) capture = kp_capture();
     g_autofree char *long_name = g_strnfill(9000, 'x');

@@ -1,12 +1,12 @@
 #include "src/guest/contexts.h"
 #include "symbols/guest/linux/layout.h"
+#include "tests/unit/limit.h"
 #include "tests/unit/stack-scene.h"
-#include "tests/unit/test.h"
 
-Test(guest_layout, finds_each_cpu_by_its_apic_id)
+Limit(guest_layout, apic_ids_by_which_cpus_are_found)
 {
     g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, NO_ORC);
-    static const uint64_t apic_ids[] = {0, 4, 0xffff};
+    static const uint64_t apic_ids[] = {0, 4, 1023, 1024, 0xffff};
     KpGuestLayout layout;
 
     scene_symbol(scene, "nr_cpu_ids", SCENE_DATA, 'D');
@@ -26,6 +26,7 @@ Test(guest_layout, finds_each_cpu_by_its_apic_id)
     cr_assert_eq(layout.per_cpu_bases[0], SCENE_DATA + 0x100);
     cr_assert_eq(layout.per_cpu_bases[1], 0);
     cr_assert_eq(layout.per_cpu_bases[4], SCENE_DATA + 0x200);
+    cr_assert_eq(layout.per_cpu_bases[1023], SCENE_DATA + 0x300);
     cr_assert_eq(layout.per_cpu.top_of_stack, 0x50);
     cr_assert_eq(layout.per_cpu.irq_stack, KP_NO_OFFSET);
     cr_assert(kp_guest_layout_has_cpus(&layout));
@@ -46,7 +47,7 @@ static void count_record(KpSink *sink, const KpRecord *record)
     counter->n_notes += record->kind_case == KP_RECORD__KIND_NOTE;
 }
 
-Test(contexts, are_sent_once_and_have_a_limit)
+Limit(contexts, guest_tasks_and_exits_each_sent_once)
 {
     Counter counter = {{count_record}};
     g_autoptr(KpContexts) contexts = kp_contexts_new(&counter.sink);

@@ -1,7 +1,12 @@
+#include <linux/btf.h>
+
+#include "base/text.h"
 #include "base/units.h"
 #include "src/sandbox/kernel-answer.h"
+#include "symbols/guest/linux/btf.h"
+#include "symbols/guest/linux/kallsyms-tables.h"
 #include "tests/unit/guest-image.h"
-#include "tests/unit/test.h"
+#include "tests/unit/limit.h"
 
 #define RAM_BYTES (64 * KP_MIB)
 #define FIRST (16 * KP_MIB)
@@ -303,4 +308,111 @@ Test(kernel_search, refuses_an_answer_that_is_cut_short)
         cr_assert_null(kp_kernel_answer_read(part, NULL, &error));
         kp_assert_error(error, KP_ERROR_MALFORMED, "makes no sense");
     }
+}
+
+static const KpImageSpec roomy = {604, .gpa = FIRST, .heap_bytes = 32 * KP_MIB};
+
+/* Whatever else is past a limit, the kernel keeps its own names. */
+static size_t count_loaded_symbols(KpTestRam *ram)
+{
+    g_autoptr(KpKernelAnswer) answer = search(ram, NULL, NULL);
+
+    cr_assert_not_null(answer);
+    assert_named(answer->symbols, kp_image_text(&roomy) + 64, 't', "function_1", NULL);
+    return kp_symtab_count(answer->code.symbols);
+}
+
+Limit(kernel_search, modules_and_bpf_programs)
+{
+    for (unsigned past = 0; past < 2; past++) {
+        g_autoptr(KpTestRam) modules = ram_with(&roomy);
+        g_autoptr(KpTestRam) programs = ram_with(&roomy);
+
+        for (unsigned i = 0; i < 4096 + past; i++)
+            kp_image_load_module(modules, &roomy, kp_format("m%u", i), i);
+        kp_image_load_programs(programs, &roomy, 65535 + past);
+        cr_assert_eq(count_loaded_symbols(modules), past ? 1 : 1 + 2 * 4096);
+        cr_assert_eq(count_loaded_symbols(programs), past ? 0 : 65536);
+    }
+}
+
+Limit(kernel_search, symbols_in_modules)
+{
+    for (unsigned past = 0; past < 2; past++) {
+        g_autoptr(KpTestRam) ram = ram_with(&roomy);
+
+        kp_image_load_module(ram, &roomy, "m", 0);
+        kp_image_fill_module(ram, &roomy, 0, KP_AT_MODULE + KP_PAGE_BYTES, 1048576 + past);
+        cr_assert_eq(count_loaded_symbols(ram), past ? 1 : 1 + 1048576);
+    }
+}
+
+static uint8_t *put_padded(uint8_t *at, const void *bytes, size_t size_bytes)
+{
+    return (uint8_t *)memcpy(at, bytes, size_bytes) + (size_bytes + 7) / 8 * 8;
+}
+
+/* The tables of Linux 6.4, where each token is one character. Returns where its digits are. */
+static KpGuestPhys write_kallsyms(KpTestRam *ram, uint32_t n_symbols)
+{
+    g_autoptr(GString) names = g_string_new(NULL);
+    g_autofree uint32_t *markers = g_new(uint32_t, n_symbols / 256 + 1);
+    g_autofree uint32_t *offsets = g_new(uint32_t, n_symbols);
+    uint16_t tokens[256], index[256];
+
+    for (uint32_t i = 0; i < n_symbols; i++) {
+        if (i % 256 == 0)
+            markers[i / 256] = names->len;
+        g_string_append(names, !i ? "\7T_stext" : i + 1 == n_symbols ? "\7T_etext" : "\2tf");
+        offsets[i] = 16 * i;
+    }
+    for (uint16_t i = 0; i < 256; i++) {
+        tokens[i] = g_ascii_isgraph(i) ? i : '?';
+        index[i] = 2 * i;
+    }
+    uint8_t *at = put_padded(ram->bytes + FIRST, &n_symbols, sizeof(n_symbols));
+    at = put_padded(at, names->str, names->len);
+    uint8_t *first_token = put_padded(at, markers, (n_symbols + 255) / 256 * sizeof(*markers));
+    at = put_padded(first_token, tokens, sizeof(tokens));
+    at = put_padded(at, index, sizeof(index));
+    at = put_padded(at, offsets, n_symbols * sizeof(*offsets));
+    put_padded(at, &(uint64_t){kp_image_text(&usual)}, sizeof(uint64_t));
+    return (KpGuestPhys){first_token + index['0'] - ram->bytes};
+}
+
+Limit(kernel_search, symbols_in_the_kernel)
+{
+    for (unsigned past = 0; past < 2; past++) {
+        g_autoptr(KpTestRam) ram = kp_test_ram_new(KP_MACHINE_X86_64, RAM_BYTES, -1);
+        g_autoptr(KpSymtab) symbols =
+            kp_kallsyms_decode(&ram->memory, write_kallsyms(ram, 1048576 + past), &(bool){0});
+
+        cr_assert(past ? !symbols : symbols && kp_symtab_count(symbols) == 1048576);
+    }
+}
+
+Limit(kernel_search, btf)
+{
+    for (unsigned past = 0; past < 2; past++) {
+        struct btf_header header = {BTF_MAGIC, BTF_VERSION, .hdr_len = sizeof(header),
+                                    .str_len = 32 * KP_MIB - sizeof(header) + past};
+
+        cr_assert_eq(kp_btf_size((uint8_t *)&header), past ? 0 : 32 * KP_MIB);
+    }
+}
+
+Limit(kernel_search, places_that_look_like_a_kernel)
+{
+    g_autoptr(KpTestRam) ram = kp_test_ram_new(usual.machine, FIRST + 65 * KP_IMAGE_BYTES, -1);
+    KpImageSpec spec = usual;
+
+    for (int n_kernels = 1; n_kernels <= 65; n_kernels++) {
+        kp_image_write(ram, &spec);
+        ram->ticking_gpa = spec.gpa + KP_AT_JIFFIES;
+        if (n_kernels == 64)
+            assert_finds(ram, &spec);
+        spec.gpa += KP_IMAGE_BYTES;
+        spec.kaslr_offset += 2 * KP_MIB;
+    }
+    assert_refused(ram, KP_ERROR_NOT_FOUND, "too much");
 }

@@ -15,7 +15,7 @@
 #include "kvm/qemu/regions.h"
 #include "kvm/vms/hardware.h"
 #include "tests/unit/directory.h"
-#include "tests/unit/test.h"
+#include "tests/unit/limit.h"
 
 #define MIB (UINT64_C(1) << 20)
 #define CPU_DIRECTORY "sys/devices/system/cpu/"
@@ -313,4 +313,21 @@ Test(memory_readers, a_busy_process_is_found_with_its_cpu)
                     task->run_cpus[0] == (uint32_t)cpu && task->run_us[0] >= 20000;
     kp_host_tasks_free(tasks);
     cr_assert(is_found);
+}
+
+Limit(memory_readers, resctrl_groups)
+{
+    g_autoptr(KpCacheGroups) groups = kp_cache_groups_new(".", vm_of_tens, NULL);
+    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
+
+    write_group("0", "10\n", "0\n");
+    for (int i = 1; i < 1100; i++)
+        cr_assert_eq(symlink("0", kp_format("sys/fs/resctrl/%d", i)), 0);
+    for (int turn = 0; turn < 100; turn++) {
+        const GPtrArray *uses = kp_cache_groups_read(groups, KP_NS_PER_S);
+
+        KP_EACH_POINTER (const KpCacheUse, use, uses)
+            g_hash_table_add(seen, use->group);
+    }
+    cr_assert_eq(g_hash_table_size(seen), 1024);
 }

@@ -6,8 +6,8 @@
 #include "src/monitor/spool.h"
 #include "src/monitor/trigger.h"
 #include "src/output/metrics.h"
+#include "tests/unit/limit.h"
 #include "tests/unit/made-up-vitals.h"
-#include "tests/unit/test.h"
 
 #define N_VMS 3
 
@@ -180,7 +180,7 @@ Test(monitor, counts_the_waiting_that_is_charged_to_nobody)
     expect_text("\nkvmprof_unblamed_seconds_total 0.003000\n", true);
 }
 
-Test(monitor, bounds_the_reasons_of_exits)
+Limit(monitor, exit_reasons_in_metrics)
 {
     KpExitsRecord record = KP_EXITS_RECORD__INIT;
     KpVmExits vm = KP_VM_EXITS__INIT;
@@ -203,7 +203,7 @@ Test(monitor, bounds_the_reasons_of_exits)
     expect_text("kvmprof_exit_seconds_total{", false);
 }
 
-Test(monitor, culprits_are_few_and_never_go_back)
+Limit(monitor, culprits_which_never_go_back)
 {
     g_autoptr(GRand) random = g_rand_new_with_seed(1);
     uint64_t last_seen_ns[100] = {0};
@@ -418,7 +418,7 @@ Test(monitor, exports_a_guests_counters_only_if_asked_and_never_its_names)
     expect_text("guest_load1{", false);
 }
 
-Test(monitor, a_guest_can_neither_repeat_a_series_nor_add_them_without_end)
+Limit(monitor, names_of_a_guests_disks_which_never_repeat)
 {
     char name[16];
 

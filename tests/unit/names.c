@@ -3,8 +3,8 @@
 #include "src/names/guest-symbolizer.h"
 #include "src/names/symbol-emitter.h"
 #include "src/names/symbolizer.h"
+#include "tests/unit/limit.h"
 #include "tests/unit/made-up-kernel.h"
-#include "tests/unit/test.h"
 
 TestSuite(names, .init = kp_test_enter_directory, .fini = kp_test_leave_directory);
 
@@ -310,7 +310,7 @@ Test(names, host_code_in_anothers_place_takes_neither_name)
     kp_assert_name(&reader, host.space, base + 0x3040, "left c");
 }
 
-Test(names, rust_and_c_plus_plus_are_demangled_unless_that_explodes)
+Limit(names, a_demangled_name_of_rust_or_c_plus_plus)
 {
     g_autoptr(GString) bomb = g_string_new("_Z1fI1AIiE");
     g_auto(KpNameReader) reader = kp_name_reader(NULL);

@@ -1,4 +1,4 @@
-#include "tests/unit/test.h"
+#include "tests/unit/limit.h"
 
 #include "base/cpu-list.h"
 #include "base/units.h"
@@ -169,12 +169,13 @@ Test(interner, tells_a_sequence_from_its_prefixes)
                      i % G_N_ELEMENTS(zeros));
 }
 
-Test(profile, stops_growing_at_its_limit)
+Limit(profile, bytes_of_distinct_stacks)
 {
     g_auto(Fixture) fixture = profile_of((KpProfileFilter){0}, KP_DETAIL_STACKS);
     KpProfile *profile = fixture.profile;
 
     g_clear_pointer(&fixture.named, kp_named_profile_free);
+    cr_assert_eq(profile->max_bytes, UINT64_C(4) << 30);
     profile->max_bytes = 1 << 20;
     for (uint64_t caller = READ; caller < READ + 100000; caller++)
         kp_sink_samples(&profile->sink,
@@ -183,4 +184,21 @@ Test(profile, stops_growing_at_its_limit)
     cr_assert_lt(profile->origins.n_words * sizeof(uint64_t), profile->max_bytes + 64);
     cr_assert_null(kp_profile_name(profile, &fixture.error));
     cr_assert_not_null(strstr(fixture.error->message, "--time"));
+}
+
+/* The steps of a timeline take bits from a stack's number. HTML's take 7, and these many more. */
+Limit(profile, the_count_of_stacks_with_steps)
+{
+    g_autoptr(GArray) bounds = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+    g_auto(Fixture) fixture =
+        profile_of((KpProfileFilter){.step_bounds = bounds}, KP_DETAIL_STACKS);
+
+    g_clear_pointer(&fixture.named, kp_named_profile_free);
+    fixture.profile->step_bits = 22;
+    for (uint64_t caller = READ; caller < READ + 2000; caller++)
+        kp_sink_samples(&fixture.profile->sink,
+                        &(KpSample){KP_TEST_START_NS, 1, CHACHA, &caller, .n_kernel_callers = 1},
+                        1);
+    cr_assert_null(kp_profile_name(fixture.profile, &fixture.error));
+    kp_assert_error(fixture.error, KP_ERROR_LIMIT, "over 1023 distinct stacks");
 }

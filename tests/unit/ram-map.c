@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "tests/unit/test.h"
+#include "tests/unit/limit.h"
 
 #define MIB (UINT64_C(1) << 20)
 
@@ -127,7 +127,7 @@ Test(ram_map, keeps_the_slots_of_kvm_that_are_ram)
 }
 
 /* Proxmox plugs memory in as up to 255 DIMMs. */
-Test(ram_map, keeps_every_dimm_or_says_that_it_cannot)
+Limit(ram_map, ranges_of_ram)
 {
     KpRamSlot slots[KP_MAX_RAM_SLOTS + 1];
     g_autoptr(GString) sizes = g_string_new("512");

@@ -1,4 +1,4 @@
-#include "tests/unit/test.h"
+#include "tests/unit/limit.h"
 
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -153,7 +153,7 @@ static bool reads_back(const KpRecord *record)
     return ok;
 }
 
-Test(recording, an_index_past_the_limit_is_damage)
+Limit(recording, indexes_of_vms_threads_and_contexts)
 {
     KpVmRecord vm = KP_VM_RECORD__INIT;
     KpRecord record = KP_RECORD__INIT;
@@ -164,9 +164,21 @@ Test(recording, an_index_past_the_limit_is_damage)
     cr_assert(reads_back(&record));
     vm.vm++;
     cr_assert_not(reads_back(&record));
+
+    KpThreadRecord thread = KP_THREAD_RECORD__INIT;
+    KpContextRecord context = KP_CONTEXT_RECORD__INIT;
+    for (uint32_t past = 0; past < 2; past++) {
+        thread.thread = context.context = 4194303 + past;
+        record.kind_case = KP_RECORD__KIND_THREAD;
+        record.thread = &thread;
+        cr_assert_eq(reads_back(&record), !past);
+        record.kind_case = KP_RECORD__KIND_CONTEXT;
+        record.context = &context;
+        cr_assert_eq(reads_back(&record), !past);
+    }
 }
 
-Test(recording, a_record_that_unpacks_past_the_limit_is_damage)
+Limit(recording, one_record_in_memory)
 {
     KpInterval interval = KP_INTERVAL__INIT;
     KpThreadTime nothing = KP_THREAD_TIME__INIT;

@@ -1,6 +1,6 @@
 /* The stacks of a real JVM, CPython and Go program, each of which runs a known chain of calls. */
 #include "tests/unit/directory.h"
-#include "tests/unit/test.h"
+#include "tests/unit/limit.h"
 
 #ifdef __x86_64__
 
@@ -124,7 +124,7 @@ Test(runtimes, python_frames_lie_between_the_c_frames_of_their_own_thread)
                                    PY("睡") "_PyEval_EvalFrameDefault ", NULL});
 }
 
-Test(runtimes, a_python_stack_that_is_too_deep_keeps_its_inner_frames_and_is_incomplete)
+Limit(runtimes, python_frames)
 {
     g_autoptr(Traced) traced = start_python("import os, time\n"
                                             "def down(n):\n"

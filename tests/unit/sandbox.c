@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tests/unit/test.h"
+#include "tests/unit/limit.h"
 
 #define N_PAGES 200
 #define START 0x100000
@@ -145,7 +145,34 @@ Test(sandbox, allows_reading_the_files_that_are_open_and_nothing_else)
     cr_assert_eq(status_of(try_forbidden_calls_with_files), 0);
 }
 
-Test(sandbox, ends_a_worker_that_loops)
+Limit(sandbox, cpu_time_of_a_search)
 {
     cr_assert(WIFSIGNALED(status_of(spin)));
+}
+
+static bool can_reserve(uint64_t size_bytes)
+{
+    void *room = mmap(NULL, size_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    return room != MAP_FAILED && munmap(room, size_bytes) == 0;
+}
+
+static int reserve_for_a_search(void)
+{
+    KpGuestRam ram = own_ram(MAP_PRIVATE);
+
+    return !(kp_sandbox_enter(&ram, 100, 10) && can_reserve(1 << 28) && !can_reserve(1 << 30));
+}
+
+static int reserve_for_files(void)
+{
+    return !(kp_sandbox_enter(NULL, 100, 10) && can_reserve(1 << 30) && !can_reserve(1U << 31));
+}
+
+Limit(sandbox, memory_of_a_search_and_for_debug_files)
+{
+    if (kp_test_is_sanitized())
+        cr_skip_test("AddressSanitizer needs more address space");
+    cr_assert_eq(status_of(reserve_for_a_search), 0);
+    cr_assert_eq(status_of(reserve_for_files), 0);
 }

@@ -12,11 +12,12 @@
 #include "kvm/events/event.h"
 #include "kvm/events/perf-open.h"
 #include "kvm/events/sampler.h"
+#include "kvm/exits/site-namer.h"
 #include "kvm/qemu/readers.h"
 #include "kvm/vms/process.h"
 #include "kvm/vms/vmm.h"
 #include "tests/unit/directory.h"
-#include "tests/unit/test.h"
+#include "tests/unit/limit.h"
 
 static char *uri;
 static KpRecordIndex *record_index;
@@ -508,4 +509,48 @@ Test(vms, a_read_that_hangs_keeps_no_other_vm_from_being_read)
     for (int i = 0; i < 2000; i++)
         g_async_queue_push(release, release);
     expect_reads(readers, 3);
+}
+
+/* A stand-in for QEMU, with one device that covers all of its memory. */
+static const char qemu_code[] =
+    "#include <unistd.h>\n"
+    "void *region[] = {0, \"nvme\"}, *range[8] = {region, [4] = (void *)-1};\n"
+    "void *view[] = {[3] = range, (void *)1}, *address_space_memory[] = {[2] = \"memory\", [4] = "
+    "view};\n"
+    "void *memory_region_name(void **own) { return own[1]; }\n"
+    "int main(void) { return read(0, range, 1); }\n";
+
+Limit(vms, addresses_that_get_the_name_of_a_device)
+{
+    KpExitSite sites[1000], *list[G_N_ELEMENTS(sites)];
+    KpVmExits vm = {.n_sites = G_N_ELEMENTS(sites), .sites = list};
+    KpExitsRecord record = {.n_vms = 1, .vms = (KpVmExits *[]){&vm}};
+    unsigned n_named = 0;
+    int input = -1;
+    GPid pid = 0;
+
+    kp_test_write("qemu.c", qemu_code);
+    kp_test_run("cc -O2 -rdynamic qemu.c -o qemu");
+    cr_assert(g_spawn_async_with_pipes(NULL, (char *[]){"./qemu", NULL}, NULL,
+                                       G_SPAWN_DO_NOT_REAP_CHILD, NULL, NULL, &pid, &input, NULL,
+                                       NULL, NULL));
+    write_status("a", pid, pid, "running");
+    g_autoptr(KpVms) vms = kp_vms_open(&(KpTarget){.connect_uri = uri}, NULL);
+    KpSiteNamer *namer = kp_site_namer_new(vms);
+
+    vm.vm = ((KpVm *)kp_vms_list(vms)->pdata[0])->record.vm;
+    for (size_t i = 0; i < G_N_ELEMENTS(sites); i++) {
+        kp_exit_site__init(list[i] = &sites[i]);
+        sites[i].kind = KP_EXIT_SITE_KIND__MMIO_READ;
+        sites[i].address = i;
+    }
+    /* On a busy host a read can miss its deadline, and a later record then has the names. */
+    for (; !*sites[0].device; g_usleep(10000))
+        KP_SINK_SEND(kp_site_namer_sink(namer, &record_index->sink), EXITS, exits, &record);
+    for (size_t i = 0; i < G_N_ELEMENTS(sites); i++)
+        n_named += g_str_equal(sites[i].device, "NVMe");
+    cr_expect_eq(n_named, 256);
+    kp_site_namer_free(namer);
+    close(input);
+    waitpid(pid, NULL, 0);
 }

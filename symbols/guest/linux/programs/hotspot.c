@@ -2,20 +2,12 @@
 
 #include <string.h>
 
-#include "symbols/guest/linux/programs/hotspot-layout.h"
-
 #define FILE_NAME "[java]"
 #define MAX_HEAPS 8
 #define MAX_SEGMENT_HOPS 1024
 #define FREE_SEGMENT 255
 #define MAX_SYMBOL_BYTES 1024
 #define MAX_FRAME_WORDS (1 << 20)
-
-struct KpHotSpot {
-    KpSparseBytes *memory;
-    KpRuntimeNames *names;
-    KpHotSpotLayout layout;
-};
 
 #define WORD(jvm, base, member) kp_sparse_word((jvm)->memory, base, (jvm)->layout.member)
 #define NUMBER(jvm, base, member, type)                                                            \

@@ -1,9 +1,13 @@
 /* symbols/guest/linux/programs/hotspot.h: the code that a HotSpot JVM has generated. */
 #pragma once
 
-#include "symbols/guest/linux/programs/runtime-names.h"
+#include "symbols/guest/linux/programs/hotspot-layout.h"
 
-typedef struct KpHotSpot KpHotSpot;
+typedef struct {
+    KpSparseBytes *memory;
+    KpRuntimeNames *names;
+    KpHotSpotLayout layout;
+} KpHotSpot;
 
 typedef enum {
     KP_NOT_JAVA,

@@ -120,6 +120,7 @@ static void add_threads(KpProcessReader *reader, uint64_t task, KpFoundProcess *
 
     reader->n_threads += threads->len;
     if (!is_whole) {
+        reader->list.is_whole &= reader->n_threads < KP_MAX_GUEST_THREADS;
         process->threads = process->runnable_threads = KP_UNKNOWN;
         process->cpu_ns = process->major_faults = KP_UNKNOWN;
         return;
@@ -254,7 +255,6 @@ const KpTaskList *kp_process_reader_read(KpProcessReader *reader)
     reader->list.is_whole = list_processes(reader, tasks);
     KP_EACH (const uint64_t, task, tasks)
         add_process(reader, *task);
-    reader->list.is_whole &= reader->n_threads < KP_MAX_GUEST_THREADS;
     return &reader->list;
 }
 
