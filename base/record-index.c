@@ -1,6 +1,7 @@
 #include "base/record-index.h"
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/spelling.h"
 #include "base/text.h"
 #include "base/vm-state.h"
@@ -23,7 +24,7 @@ KpRecordIndex *kp_record_index_new(void)
     index->contexts = g_ptr_array_new_with_free_func(kp_message_free);
     index->sink.record = on_record;
     for (KpWordKind kind = 0; kind < KP_N_WORD_KINDS; kind++)
-        index->first_matches[kind] = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+        index->first_matches[kind] = g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, NULL);
     return index;
 }
 

@@ -2,6 +2,8 @@
 
 #include <errno.h>
 
+#include "base/hash.h"
+
 #define N_TEMPORARIES 8
 
 bool kp_is_harmless(gunichar character)
@@ -87,14 +89,14 @@ const char *kp_strings_take(GStringChunk *strings, char *text)
 const char *kp_intern(const char *text)
 {
     static GMutex lock;
-    static GStringChunk *texts;
+    static KpTextSet *texts;
 
     if (!text || !*text)
         return NULL;
     g_mutex_lock(&lock);
     if (!texts)
-        texts = g_string_chunk_new(65536);
-    text = g_string_chunk_insert_const(texts, text);
+        texts = kp_text_set_new();
+    text = kp_text_set_add(texts, text);
     g_mutex_unlock(&lock);
     return text;
 }

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/units.h"
 #include "kvm/privileges.h"
 #include "src/cmd/ticker.h"
@@ -110,7 +111,7 @@ static bool read_capture_options(KpMonitorOptions *options, GError **error)
 
 static bool check_labels(const GArray *events, GError **error)
 {
-    g_autoptr(GHashTable) named = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) named = g_hash_table_new(kp_text_hash, g_str_equal);
 
     KP_EACH (KpEvent, event, events) {
         const KpEvent *namesake = g_hash_table_lookup(named, event->name);

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/units.h"
 #include "src/cmd/counted-events.h"
 #include "src/cmd/ticker.h"
@@ -24,7 +25,7 @@ typedef struct {
 /* The rows say "not supported". This says why, once for each fix. */
 static void warn_of_problems(const KpCountsRecord *record)
 {
-    g_autoptr(GHashTable) fixes = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) fixes = g_hash_table_new(kp_text_hash, g_str_equal);
 
     for (size_t i = 0; i < record->n_counters; i++) {
         char *problem = record->counters[i]->problem;

@@ -1,6 +1,7 @@
 /* src/cmd/vitals.c: read the guests' own counters or a recording of them, sum, show. */
 #include "src/output/vitals.h"
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/text.h"
 #include "src/cmd/ticker.h"
 #include "src/files/input.h"
@@ -154,7 +155,7 @@ static bool choose_table(const KpOptions *options, KpVitalsOutput *output, GErro
 static bool run_vitals(const KpOptions *options, GError **error)
 {
     char **names = options->live.target.domains;
-    g_autoptr(GHashTable) warned = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) warned = g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, NULL);
     KpProfileFilter filter = kp_options_filter(options);
 
     filter.no_samples = true;

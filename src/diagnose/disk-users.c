@@ -71,9 +71,16 @@ double kp_disk_user_load(const KpDiskUser *user)
            KP_REQUEST_COST_BYTES * kp_rate(user->requests, user->duration_ns);
 }
 
+/* Tasks come from a hash table, so their names settle a tie. */
 static int heaviest_first(const void *a, const void *b)
 {
-    return KP_COMPARE(kp_disk_user_load(b), kp_disk_user_load(a));
+    const KpHostTask *first = ((const KpDiskUser *)a)->task,
+                     *second = ((const KpDiskUser *)b)->task;
+    int by_load = KP_COMPARE(kp_disk_user_load(b), kp_disk_user_load(a));
+
+    if (by_load || !first || !second)
+        return by_load ?: !second - !first;
+    return strcmp(first->comm, second->comm) ?: strcmp(first->cgroup, second->cgroup);
 }
 
 static void add(GArray *users, KpDiskUser user)

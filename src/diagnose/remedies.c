@@ -1,6 +1,7 @@
 #include "src/diagnose/remedies.h"
 
 #include "base/cpu-list.h"
+#include "base/hash.h"
 #include "base/vm-state.h"
 #include "src/diagnose/placement.h"
 
@@ -119,7 +120,7 @@ static const char *pin_threads(const KpDiagnosis *vm, const GPtrArray *threads, 
                                                                        : vm->platform->unpin_vm,
                           "cpus", cpus ?: kp_quote(vm, first->placement->cpus));
 
-    g_autoptr(GHashTable) given = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) given = g_hash_table_new(kp_text_hash, g_str_equal);
     GString *commands = g_string_new(NULL);
     for (guint i = 0; i < threads->len; i++) {
         const KpThreadDiagnosis *thread = threads->pdata[i];

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "src/files/perf-layout.h"
 
 #define MAX_ATTRS 4096
@@ -220,7 +221,7 @@ bool kp_perf_header_read(KpPerfHeader *header, KpStream *stream, GError **error)
         .attrs = g_ptr_array_new_with_free_func(free_attr),
         .attr_by_id = g_hash_table_new(NULL, NULL),
         .build_ids =
-            g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_bytes_unref),
+            g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, (GDestroyNotify)g_bytes_unref),
         .data_end = UINT64_MAX,
     };
     kp_stream_need(stream, sizeof(file));

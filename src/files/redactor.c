@@ -1,5 +1,6 @@
 #include "src/files/redactor.h"
 
+#include "base/hash.h"
 #include "base/notes.h"
 #include "base/record-index.h"
 #include "base/text.h"
@@ -260,7 +261,7 @@ KpRedactor *kp_redactor_new(void)
 
     redactor->sink = (KpSink){take_record, take_samples};
     for (size_t kind = 0; kind < N_ALIAS_KINDS; kind++)
-        redactor->aliases[kind] = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+        redactor->aliases[kind] = g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, g_free);
     redactor->rules = g_hash_table_new(NULL, NULL);
     redactor->vm_words = g_ptr_array_new_with_free_func(g_free);
     return redactor;

@@ -1,5 +1,6 @@
 #include "src/monitor/accounts.h"
 
+#include "base/hash.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "base/vm-state.h"
@@ -47,7 +48,7 @@ static void set_identity(KpAccount *account, const char *uuid)
  */
 static void give_identities(const GPtrArray *accounts)
 {
-    g_autoptr(GHashTable) taken = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) taken = g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, NULL);
 
     for (int has_own = 1; has_own >= 0; has_own--) {
         KP_EACH_POINTER (KpAccount, account, accounts) {

@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include "base/hash.h"
 #include "base/notes.h"
 #include "base/record-kinds.h"
 #include "base/text.h"
@@ -93,7 +94,7 @@ KpMonitor *kp_monitor_new(const KpMonitorOptions *options, GError **error)
         .options = *options,
         .status = {accounts, capturing, options->guest_vitals},
         .accounts = accounts,
-        .logged = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .logged = g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, NULL),
     });
 
     live.target.may_be_empty = true;

@@ -6,6 +6,7 @@
 
 #include "base/containers.h"
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/text.h"
 #include "symbols/elf/debug-files.h"
 #include "symbols/elf/demangle.h"
@@ -145,7 +146,7 @@ static KpParsedFile *read_once(GHashTable *parsed, Kind kind, const char *value,
 
 void kp_symbol_files_init(KpSymbolFiles *files)
 {
-    files->parsed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
+    files->parsed = g_hash_table_new_full(kp_text_hash, g_str_equal, g_free,
                                           (GDestroyNotify)kp_parsed_file_unref);
 }
 

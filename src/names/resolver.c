@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/hash.h"
 #include "src/names/resolver-private.h"
 #include "symbols/elf/demangle.h"
 
@@ -31,7 +32,7 @@ static void free_space(void *data)
 
 static GHashTable *new_programs(void)
 {
-    return g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref,
+    return g_hash_table_new_full(kp_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref,
                                  kp_program_free);
 }
 
@@ -45,7 +46,7 @@ KpResolver *kp_resolver_new(const KpSymbolFiles *files, GError **error)
     resolver->record_index = kp_record_index_new();
     resolver->spaces = g_hash_table_new_full(NULL, NULL, NULL, free_space);
     resolver->programs = new_programs();
-    resolver->source_files = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
+    resolver->source_files = g_hash_table_new_full(kp_text_hash, g_str_equal, g_free,
                                                    (GDestroyNotify)kp_source_lines_free);
     resolver->files = kp_guest_files_new(files, resolver->record_index, error);
     return resolver->files ? g_steal_pointer(&resolver) : NULL;
@@ -309,6 +310,11 @@ bool kp_resolver_program(KpResolver *resolver, KpSpace id, uint64_t address, KpP
 {
     return id.mode == KP_MODE_GUEST_USER &&
            kp_user_names_describe(resolver, kp_resolver_space(resolver, id), address, facts);
+}
+
+KpNameGap kp_resolver_name_gap(KpResolver *resolver, KpSpace id, KpName name)
+{
+    return kp_user_names_gap(kp_resolver_space(resolver, id), name);
 }
 
 void kp_resolver_free(KpResolver *resolver)

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "base/hash.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "src/names/background-task.h"
@@ -334,7 +335,7 @@ KpVmmCode *kp_vmm_code_new(const KpVmmLoader *loader)
     code->loader = *loader;
     code->loader.debug_dirs = g_strdupv((char **)loader->debug_dirs);
     code->processes = g_hash_table_new_full(NULL, NULL, NULL, free_process);
-    code->files = g_hash_table_new(g_str_hash, g_str_equal);
+    code->files = g_hash_table_new(kp_text_hash, g_str_equal);
     return code;
 }
 

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/hash.h"
 #include "base/text.h"
 #include "src/output/lines.h"
 #include "src/output/why.h"
@@ -43,7 +44,7 @@ KpComparison kp_compare(const KpJudged *baseline, const KpJudged *input, const K
                          g_array_new(FALSE, FALSE, sizeof(KpFigureChange))};
     g_autoptr(GArray) before = figures_of(both.before);
     g_autoptr(GArray) after = figures_of(both.after);
-    g_autoptr(GHashTable) places = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) places = g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, NULL);
 
     KP_EACH (const KpFigure, figure, after) {
         KP_APPEND(both.figures, (KpFigureChange){*figure, NAN, figure->value});

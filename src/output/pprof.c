@@ -2,6 +2,7 @@
 
 #include <zlib.h>
 
+#include "base/hash.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "src/output/pprof.pb-c.h"
@@ -171,7 +172,7 @@ static void write_function(Writer *writer, uint32_t number)
 void kp_pprof_write(const KpNamedProfile *profile, FILE *out)
 {
     g_autoptr(GByteArray) pending = g_byte_array_new();
-    g_autoptr(GHashTable) strings = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) strings = g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, NULL);
     g_autoptr(KpLabels) labels = kp_labels_new(false);
     g_autoptr(GArray) numbers = g_array_new(FALSE, FALSE, sizeof(uint32_t));
     Writer writer = {.out = out, .pending = pending, .strings = strings, .labels = labels};

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/hash.h"
 #include "base/record-index.h"
 #include "src/output/html-parts.h"
 
@@ -35,7 +36,7 @@ static void add_step(void *data, size_t step, KpDiagnosis *vm)
 
     if (!steps) {
         steps = KP_NEW((KpVmSteps){
-            g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_array_unref),
+            g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, (GDestroyNotify)g_array_unref),
             g_ptr_array_new_with_free_func(g_free),
         });
         g_hash_table_insert(judged->vms, index, steps);
@@ -69,8 +70,8 @@ KpJudged *kp_judged_new(const char *path, KpReadingPlan plan, bool with_verdicts
     g_autoptr(KpJudged) judged = KP_NEW((KpJudged){
         .with_verdicts = with_verdicts,
         .vms = g_hash_table_new_full(NULL, NULL, NULL, free_steps),
-        .diagnoses =
-            g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)g_ptr_array_unref),
+        .diagnoses = g_hash_table_new_full(kp_text_hash, g_str_equal, NULL,
+                                           (GDestroyNotify)g_ptr_array_unref),
     });
 
     plan.on_step = plan.with_diagnosis ? add_step : NULL;

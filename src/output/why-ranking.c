@@ -1,5 +1,6 @@
 #include <math.h>
 
+#include "base/hash.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "src/diagnose/disk-users.h"
@@ -170,7 +171,7 @@ static const KpDiskTotals *busiest_disk(const KpDiagnosis *vm)
 static void write_storages(const GPtrArray *vms, const KpHostDiagnosis *host, size_t limit,
                            FILE *out)
 {
-    g_autoptr(GHashTable) shown = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) shown = g_hash_table_new(kp_text_hash, g_str_equal);
 
     KP_EACH_POINTER (const KpDiagnosis, vm, vms) {
         if (!has_verdict(vm, "io") || g_strcmp0(vm->side, "settings") == 0)
@@ -220,7 +221,7 @@ static void write_jobs(const GPtrArray *vms, size_t limit, FILE *out)
 
 static void write_unchecked(const GPtrArray *vms, FILE *out)
 {
-    g_autoptr(GHashTable) shown = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) shown = g_hash_table_new(kp_text_hash, g_str_equal);
 
     KP_EACH_POINTER (const KpDiagnosis, vm, vms)
         KP_EACH (const KpUnchecked, unchecked, vm->unchecked)

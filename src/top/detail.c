@@ -49,8 +49,8 @@ static char *summary_of(const KpNamedProfile *named, const KpVmProfile *vm)
 static GArray *keep_rows(KpTopDetail *detail, GArray *rows)
 {
     KP_EACH (KpRow, row, rows) {
-        row->key.comm = g_string_chunk_insert_const(detail->texts, row->key.comm ?: "");
-        row->key.module = g_string_chunk_insert_const(detail->texts, row->key.module ?: "");
+        row->key.comm = g_string_chunk_insert(detail->texts, row->key.comm ?: "");
+        row->key.module = g_string_chunk_insert(detail->texts, row->key.module ?: "");
     }
     return rows;
 }

@@ -1,4 +1,5 @@
 /* The sums of memory-totals.h. */
+#include "base/text.h"
 #include "src/totals/add.h"
 
 #define MAX_CACHE_USES 4096
@@ -67,7 +68,7 @@ static void add_speed(KpSpeedTotals *sum, const KpCpuSpeed *speed)
     sum->khz += speed->khz;
     sum->last = *speed;
     sum->last.base = ((KpCpuSpeed)KP_CPU_SPEED__INIT).base;
-    sum->last.governor = (char *)g_intern_string(governor);
+    sum->last.governor = (char *)(kp_intern(governor) ?: "");
 }
 
 void kp_totals_add_host_memory(KpTotals *totals, const KpHostLoad *load)

@@ -1,5 +1,6 @@
 #include "src/totals/exit-totals.h"
 
+#include "base/hash.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "kvm/exits/exit-names.h"
@@ -18,7 +19,8 @@ static guint site_hash(const void *key)
 {
     const KpExitSite *site = key;
 
-    return g_int64_hash(&site->address) * 31 + g_direct_hash(site->reason) + site->kind;
+    return kp_hash_bytes(g_direct_hash(site->reason) + site->kind, &site->address,
+                         sizeof(site->address));
 }
 
 static gboolean site_equal(const void *a, const void *b)

@@ -1,5 +1,6 @@
 #include "base/cpu-list.h"
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/record-index.h"
 #include "base/vm-state.h"
 #include "src/totals/add.h"
@@ -361,9 +362,9 @@ KpTotals *kp_totals_new(KpTotalsOptions options)
         .list = g_ptr_array_new(),
         .vms = g_hash_table_new_full(NULL, NULL, NULL, vm_release),
         .threads = g_hash_table_new_full(NULL, NULL, NULL, thread_release),
-        .ended_vms = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
-        .duties = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
-        .tasks = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, task_free),
+        .ended_vms = g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, NULL),
+        .duties = g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, NULL),
+        .tasks = g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, task_free),
         .disks = g_hash_table_new_full(NULL, NULL, NULL, kp_message_free),
         .cpus = g_array_new(FALSE, TRUE, sizeof(KpCpuTotals)),
         .cores = g_array_new(FALSE, TRUE, sizeof(uint32_t)),
@@ -375,8 +376,8 @@ KpTotals *kp_totals_new(KpTotalsOptions options)
 /* Different VMs of one name get their ids added. Two runs of the same VM keep the plain name. */
 static void label_vms(const GPtrArray *vms)
 {
-    g_autoptr(GHashTable) firsts = g_hash_table_new(g_str_hash, g_str_equal);
-    g_autoptr(GHashTable) shared = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) firsts = g_hash_table_new(kp_text_hash, g_str_equal);
+    g_autoptr(GHashTable) shared = g_hash_table_new(kp_text_hash, g_str_equal);
 
     KP_EACH_POINTER (KpVmTotals, each, vms) {
         KpVmRecord *vm = each->record;

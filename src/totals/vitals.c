@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "base/hash.h"
+
 /* A guest's counter over the whole time, in a function that has `first` and `last`. */
 #define GROWTH(field) kp_guest_growth(first->field, last->field)
 /* An absent message reads as one in which every number is unknown. */
@@ -209,7 +211,7 @@ static int busiest_disk_first(const void *left, const void *right)
 static GArray *list_disks(const KpVitals *vitals, const KpVitalsRecord *first,
                           const KpVitalsRecord *last)
 {
-    g_autoptr(GHashTable) earlier = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) earlier = g_hash_table_new(kp_text_hash, g_str_equal);
     GArray *disks = g_array_new(FALSE, FALSE, sizeof(KpDiskVitals));
     const KpGuestDisk unknown = KP_GUEST_DISK__INIT;
 

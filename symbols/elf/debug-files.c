@@ -10,6 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/hash.h"
 #include "base/text.h"
 
 #define MAX_WALKED_FILES 500000
@@ -252,7 +253,7 @@ GHashTable *kp_module_files_new(char *const *dirs, const char *release)
     static const char *const places[] = {"lib/modules", "usr/lib/modules",
                                          "usr/lib/debug/lib/modules"};
     GHashTable *files =
-        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_ptr_array_unref);
+        g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, (GDestroyNotify)g_ptr_array_unref);
 
     for (dirs = or_default(dirs); *dirs; dirs++) {
         bool has_release = false;

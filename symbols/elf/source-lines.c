@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/hash.h"
 #include "symbols/table/ranges.h"
 
 #define MAX_SCOPE_DEPTH 256
@@ -192,7 +193,7 @@ size_t kp_source_lines_find(KpSourceLines *lines, uint64_t address,
 
 static GHashTable *index_symbols(Dwfl_Module *module)
 {
-    GHashTable *symbols = g_hash_table_new(g_str_hash, g_str_equal);
+    GHashTable *symbols = g_hash_table_new(kp_text_hash, g_str_equal);
     int n_symbols = dwfl_module_getsymtab(module);
 
     for (int i = 1; i < n_symbols; i++) {

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/containers.h"
+#include "base/hash.h"
 #include "base/units.h"
 #include "symbols/table/ranges.h"
 
@@ -52,7 +53,7 @@ KpSymtab *kp_symtab_new(void)
     table->strings = g_string_new(NULL);
     table->modules = g_ptr_array_new_with_free_func(g_free);
     g_ptr_array_add(table->modules, NULL);
-    table->module_numbers = g_hash_table_new(g_str_hash, g_str_equal);
+    table->module_numbers = g_hash_table_new(kp_text_hash, g_str_equal);
     table->extents = g_array_new(false, false, sizeof(KpRange));
     symtab->table = table;
     return symtab;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/containers.h"
+#include "base/hash.h"
 #include "symbols/guest/linux/kallsyms-tables.h"
 #include "symbols/guest/linux/kernel-list.h"
 
@@ -183,7 +184,7 @@ static GHashTable *read_exports(Reader *reader, const KpModule *module)
 {
     const ModuleLayout *layout = &reader->layout;
     const KpLinux *kernel = reader->kernel;
-    GHashTable *exports = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    GHashTable *exports = g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, NULL);
     uint64_t first = kp_linux_read_member(kernel, module->address, layout->exports);
     uint64_t n = kp_linux_read_member(kernel, module->address, layout->n_exports);
     uint32_t width = layout->export_value.size_bytes;

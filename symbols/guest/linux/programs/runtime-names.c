@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/hash.h"
+
 #define N_KNOWN_BITS 12
 /* Past this, the names are forgotten, and those that come again get new addresses. */
 #define MAX_NAMES_BYTES (16 * KP_MIB)
@@ -28,8 +30,8 @@ KpRuntimeNames *kp_runtime_names_new(KpProgramRecords *records)
     KpRuntimeNames *names = g_new0(KpRuntimeNames, 1);
 
     names->records = records;
-    names->addresses = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    names->next_addresses = g_hash_table_new(g_str_hash, g_str_equal);
+    names->addresses = g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, NULL);
+    names->next_addresses = g_hash_table_new(kp_text_hash, g_str_equal);
     return names;
 }
 

@@ -1,6 +1,7 @@
 #include "symbols/guest/linux/vitals/variables.h"
 
 #include "base/containers.h"
+#include "base/hash.h"
 #include "symbols/guest/linux/vitals/references.h"
 #include "symbols/guest/vitals-plan.h"
 
@@ -94,7 +95,7 @@ static uint64_t find_known_export(KpKernelData *data)
 /* Only variables are kept, which lie beyond the kernel's text, or at 0 if they are per-CPU. */
 static GHashTable *read_exports(KpKernelData *data)
 {
-    GHashTable *exports = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    GHashTable *exports = g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, NULL);
     const KpLinux *kernel = data->kernel;
     int64_t stride = kp_field_size(data, "kernel_symbol");
     uint64_t known = stride ? find_known_export(data) : 0;
