@@ -1,9 +1,12 @@
 #include "src/report/perf-export.h"
 
+#include "base/hash.h"
 #include "base/interner.h"
+#include "base/program-address.h"
 #include "base/units.h"
 #include "src/files/perf-writer.h"
 #include "src/profile/paths.h"
+#include "symbols/elf/elf.h"
 
 #define HOST_PID (-1)
 
@@ -182,11 +185,62 @@ static void describe_kernel(KpPerfExport *export, const KpKernelRecord *kernel)
         kp_perf_write_build_id(export->writer, space.mode, pid, kernel->build_id, image);
 }
 
-static void describe_mapping(KpPerfExport *export, const KpMappingRecord *mapping)
+/* A runtime's code, such as that in "[jit]", has no file that perf could look for. */
+static bool is_guest_file(const KpMappingRecord *mapping)
+{
+    return mapping->mode == KP_MODE_GUEST_USER && kp_is_program_address(mapping->start) &&
+           (mapping->build_id.len || *mapping->path != '[');
+}
+
+/* What tells a guest's file from others of its name: its build id, or else its number. */
+static char *identity_of(const KpMappingRecord *mapping)
+{
+    g_autoptr(GBytes) id = g_bytes_new(mapping->build_id.data, mapping->build_id.len);
+
+    return mapping->build_id.len ? kp_build_id_text(id)
+                                 : g_strdup_printf("%u", kp_program_file_number(mapping->start));
+}
+
+static char *vm_and_name(const KpMappingRecord *mapping)
+{
+    return g_strdup_printf("%u/%s", mapping->vm, mapping->path);
+}
+
+/* The mapping that keeps each name in each VM: the first with a build id, or else the first. */
+static GHashTable *find_owners(const KpPerfExport *export)
+{
+    GHashTable *owners = g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, NULL);
+
+    KP_EACH_POINTER (KpMappingRecord, mapping, export->mappings) {
+        g_autofree char *key = vm_and_name(mapping);
+        const KpMappingRecord *owner = g_hash_table_lookup(owners, key);
+
+        if (is_guest_file(mapping) && (!owner || (!owner->build_id.len && mapping->build_id.len)))
+            g_hash_table_insert(owners, g_steal_pointer(&key), mapping);
+    }
+    return owners;
+}
+
+/* perf takes files with one name for one file, so a guest's other ones become NAME@IDENTITY. */
+static char *name_for_perf(GHashTable *owners, const KpMappingRecord *mapping)
+{
+    if (!kp_mode_is_user(mapping->mode) && !strchr("/[", mapping->path[0]))
+        return g_strdup_printf("[%s]", mapping->path);
+    if (!is_guest_file(mapping))
+        return g_strdup(mapping->path);
+
+    g_autofree char *key = vm_and_name(mapping);
+    g_autofree char *identity = identity_of(mapping);
+    g_autofree char *of_owner = identity_of(g_hash_table_lookup(owners, key));
+    return g_str_equal(identity, of_owner) ? g_strdup(mapping->path)
+                                           : g_strconcat(mapping->path, "@", identity, NULL);
+}
+
+static void describe_mapping(KpPerfExport *export, GHashTable *owners,
+                             const KpMappingRecord *mapping)
 {
     KpSpace space = {mapping->vm, mapping->boot, mapping->mode};
-    bool is_module = !kp_mode_is_user(space.mode) && !strchr("/[", mapping->path[0]);
-    g_autofree char *name = g_strdup_printf(is_module ? "[%s]" : "%s", mapping->path);
+    g_autofree char *name = name_for_perf(owners, mapping);
     int32_t pid = 0;
 
     if (!machine_of(export, space, &pid))
@@ -261,6 +315,7 @@ static void describe_guests(KpPerfExport *export)
 bool kp_perf_export_write(KpPerfExport *export, const KpNamedProfile *named, FILE *out,
                           GError **error)
 {
+    g_autoptr(GHashTable) owners = find_owners(export);
     size_t n_guests = 0;
 
     for (uint32_t vm = 0; vm < export->guests->len; vm++) {
@@ -278,7 +333,7 @@ bool kp_perf_export_write(KpPerfExport *export, const KpNamedProfile *named, FIL
         describe_kernel(export, export->kernels->pdata[i]);
     describe_threads(export);
     for (guint i = 0; i < export->mappings->len; i++)
-        describe_mapping(export, export->mappings->pdata[i]);
+        describe_mapping(export, owners, export->mappings->pdata[i]);
     return kp_perf_writer_finish(export->writer, export->record_index->run, named->event,
                                  kp_event_is_clock(named->event), out, error);
 }
