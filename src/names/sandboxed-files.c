@@ -4,12 +4,14 @@
 #include <unistd.h>
 
 #include "base/containers.h"
+#include "base/hash.h"
 #include "base/units.h"
 #include "src/sandbox/elf-server.h"
 #include "src/sandbox/worker.h"
 
 #define MAX_CPU_S 300
 #define MAX_ANSWER_NS (60 * KP_NS_PER_S)
+#define MAX_NAMES_BYTES ((size_t)16 << 20)
 #define FIELDS_PER_LINE 3
 #define MAX_FIELDS (1 + FIELDS_PER_LINE * KP_MAX_INLINE_DEPTH)
 
@@ -17,6 +19,8 @@ struct KpSandboxedFiles {
     KpWorker *worker; /* NULL before the first file, and after a failure. */
     bool failed;
     GPtrArray *files;
+    GHashTable *names; /* All that the worker has had interned, as a set. */
+    size_t names_bytes;
 };
 
 typedef struct {
@@ -53,7 +57,8 @@ static void free_file(void *data)
 
 KpSandboxedFiles *kp_sandboxed_files_new(void)
 {
-    return KP_NEW((KpSandboxedFiles){.files = g_ptr_array_new_with_free_func(free_file)});
+    return KP_NEW((KpSandboxedFiles){.files = g_ptr_array_new_with_free_func(free_file),
+                                     .names = g_hash_table_new(kp_text_hash, g_str_equal)});
 }
 
 static bool split(Reply *reply)
@@ -70,6 +75,29 @@ static bool split(Reply *reply)
     return true;
 }
 
+static void give_up(KpSandboxedFiles *files)
+{
+    files->failed = true;
+    g_clear_pointer(&files->worker, kp_worker_free);
+}
+
+/* Interned text is never freed, so a worker that gives too much is ended. NULL from then on. */
+static const char *intern(KpSandboxedFiles *files, const char *text)
+{
+    const char *name = g_hash_table_lookup(files->names, text);
+
+    if (name || !*text)
+        return name;
+    files->names_bytes += strlen(text) + 1;
+    if (files->names_bytes > MAX_NAMES_BYTES) {
+        give_up(files);
+        return NULL;
+    }
+    name = kp_intern(text);
+    g_hash_table_add(files->names, (void *)name);
+    return name;
+}
+
 /* The reply has no fields if the worker fails. */
 static void receive(KpSandboxedFiles *files, bool was_sent, Reply *reply)
 {
@@ -80,8 +108,7 @@ static void receive(KpSandboxedFiles *files, bool was_sent, Reply *reply)
     if (reply->bytes && split(reply))
         return;
     reply->n_fields = 0;
-    files->failed = true;
-    g_clear_pointer(&files->worker, kp_worker_free);
+    give_up(files);
 }
 
 static int by_start(const void *a, const void *b, G_GNUC_UNUSED void *data)
@@ -126,6 +153,7 @@ void kp_sandboxed_files_free(KpSandboxedFiles *files)
         return;
     kp_worker_free(files->worker);
     g_ptr_array_unref(files->files);
+    g_hash_table_unref(files->names);
     g_free(files);
 }
 
@@ -159,7 +187,7 @@ static const Function *learn_function(KpSandboxedFile *file, uint64_t address)
         return NULL;
 
     Function told = {number_in(reply.fields[0]), number_in(reply.fields[1]),
-                     kp_intern(reply.fields[2])};
+                     intern(file->files, reply.fields[2])};
     if (locate(&told, &address) != 0 || !told.name)
         return NULL;
 
@@ -186,8 +214,10 @@ bool kp_sandboxed_file_lines(KpSandboxedFile *file, uint64_t address,
     ask(file, KP_ELF_LINES, address, &reply);
     *n_lines = 0;
     for (size_t i = 1; i + FIELDS_PER_LINE <= reply.n_fields; i += FIELDS_PER_LINE)
-        lines[(*n_lines)++] =
-            (KpSourceLine){kp_intern(reply.fields[i + 1]), kp_intern(reply.fields[i + 2]),
-                           (uint32_t)number_in(reply.fields[i])};
+        lines[(*n_lines)++] = (KpSourceLine){intern(file->files, reply.fields[i + 1]),
+                                             intern(file->files, reply.fields[i + 2]),
+                                             (uint32_t)number_in(reply.fields[i])};
+    if (file->files->failed)
+        *n_lines = 0;
     return reply.n_fields > 0;
 }

@@ -12,7 +12,7 @@ typedef struct KpSandboxedFile KpSandboxedFile;
 KpSandboxedFiles *kp_sandboxed_files_new(void);
 /* Takes over `fd`, which is read-only or -1. NULL unless it is an ELF file with this build id. */
 KpSandboxedFile *kp_sandboxed_files_open(KpSandboxedFiles *files, int fd, GBytes *build_id);
-/* Whether the worker has ended or misbehaved. From then on, nothing more is found in any file. */
+/* Whether the worker has ended, misbehaved or given too many names. Then nothing more is found. */
 bool kp_sandboxed_files_failed(const KpSandboxedFiles *files);
 /* It frees its files too. */
 void kp_sandboxed_files_free(KpSandboxedFiles *files);
