@@ -72,9 +72,27 @@ KP_NOTE_ROW(
     "some functions of its programs have no names: those are stripped, or the guest had not "
     "read their symbols\n"
     "Give a report their debug files with --debug-dir. kvmprof symbols -i FILE lists them.")
+KP_NOTE_ROW(GUEST_CODE_WITHOUT_ID, 0,
+            "some functions of its programs have no names, and their files no build id, as when "
+            "the guest has dropped their pages\nRead the files in the guest, as with cat, and "
+            "record again. --redact also removes build ids.")
+KP_NOTE_ROW(GUEST_CODE_WITHOUT_FILE, 0,
+            "some of its user code is in no known file: a runtime compiled it, or it was gone "
+            "before it could be read\n"
+            "Have the runtime write a perf map, as node --perf-basic-prof does, or lower -F.")
+KP_NOTE_ROW(TOO_MANY_BUILD_IDS, 1,
+            "some functions of its programs have no names: only {} of their files are looked for\n"
+            "Narrow the report with --time, or give a .build-id tree with --debug-dir.")
 KP_NOTE_ROW(TOO_MANY_TASKS, 0,
-            "the guests ran too many processes, and later ones have no names\n"
-            "Record for a shorter time, or fewer VMs.")
+            "too many guest processes ran, and later ones have no names\n"
+            "Record for a shorter time.")
+KP_NOTE_ROW(SAMPLES_NOT_UNWOUND, 1,
+            "{} samples lack their guest stack or their program's function: the worker that finds "
+            "those fell behind or ended\nLower -F, or name fewer VMs.")
+KP_NOTE_ROW(WORKER_RESTARTED, 2, "some samples have no {}, until a new worker starts: {error}")
+KP_NOTE_ROW(PROGRAMS_GIVEN_UP, 0,
+            "its worker failed twice, so later user samples have only their file\n"
+            "Start kvmprof again to have its programs read again.")
 
 /* Function names and source lines */
 KP_NOTE_ROW(NO_GUEST_NAMES, 1, "the guest kernel's functions have no names: {error}")

@@ -11,6 +11,8 @@
 #include "kvm/guest/snapshots.h"
 #include "src/guest/contexts.h"
 #include "src/guest/program-names.h"
+#include "src/guest/restarts.h"
+#include "src/guest/search-pace.h"
 #include "src/guest/unwind-client.h"
 
 /* A worker needs about this much, and all workers may take a sixteenth of the host's memory. */
@@ -28,13 +30,15 @@ typedef struct {
     KpGuestStacks *stacks;
     uint32_t vm;
     bool is_running; /* It has had a sample in guest mode. */
-    bool was_tried;  /* A worker was started, or could not be, for this boot of the guest. */
+    bool was_tried;  /* A worker runs, or cannot be had in this boot of the guest. */
     bool is_loaded;
     bool was_turned_away;
     bool lacked_kernel; /* A note has said so. */
     uint16_t boot;
     uint32_t kernel_generation;
     uint64_t loaded_ns;
+    uint64_t n_unanswered; /* Samples that no note has told of yet. */
+    KpRestarts restarts;
     KpRamMap map;
     KpUnwindClient *worker;
     KpProgramNames names;
@@ -71,9 +75,11 @@ static void note_missing(KpGuestStacks *stacks, uint32_t vm, const char *problem
     KP_NOTE(&stacks->notes->sink, vm, NO_SNAPSHOTS, what_was_asked(stacks), problem);
 }
 
-static void pass_on(KpGuestStacks *stacks, const KpSample *sample, const KpSnapshot *snapshot,
-                    uint64_t program_address)
+static void pass_on(KpGuestStacks *stacks, uint32_t vm, const KpUnwoundSample *unwound)
 {
+    const KpSample *sample = &unwound->sample;
+    const KpSnapshot *snapshot = unwound->snapshot;
+    uint64_t program_address = unwound->program_address;
     KpContextRecord context = KP_CONTEXT_RECORD__INIT;
     char comm[KP_GUEST_COMM_BYTES + 1] = "";
 
@@ -85,7 +91,14 @@ static void pass_on(KpGuestStacks *stacks, const KpSample *sample, const KpSnaps
         context.exit_reason = (char *)kp_exit_name(snapshot->exit_code);
         context.exit_address = program_address ?: snapshot->ip;
     }
-    uint32_t number = kp_contexts_number(stacks->contexts, &context);
+    if (snapshot && stacks->options.user_stacks) {
+        bool has_entered =
+            sample->mode == KP_MODE_GUEST_KERNEL && snapshot->flags & KP_SNAPSHOT_USER_IS_SAVED;
+
+        context.has_user_stack = has_entered || sample->mode == KP_MODE_GUEST_USER;
+        context.user_stack_is_short = has_entered && !unwound->user_stack_is_complete;
+    }
+    uint32_t number = kp_contexts_number(stacks->contexts, vm, &context);
     KpSample *copy = kp_batch_next(&stacks->batch);
     *copy = *sample;
     copy->context = number;
@@ -103,10 +116,13 @@ static bool on_described(void *data, const uint8_t *record, size_t size_bytes)
 
 static void on_unwound(void *data, const KpUnwoundSample *samples, size_t n_samples)
 {
-    KpGuestStacks *stacks = ((Guest *)data)->stacks;
+    Guest *guest = data;
+    KpGuestStacks *stacks = guest->stacks;
 
-    for (size_t i = 0; i < n_samples && stacks->batch.sink; i++)
-        pass_on(stacks, &samples[i].sample, samples[i].snapshot, samples[i].program_address);
+    for (size_t i = 0; i < n_samples && stacks->batch.sink; i++) {
+        guest->n_unanswered += !samples[i].was_answered;
+        pass_on(stacks, guest->vm, &samples[i]);
+    }
     kp_batch_flush(&stacks->batch);
 }
 
@@ -150,9 +166,18 @@ static void stop_worker(Guest *guest)
     guest->stacks->n_workers--;
 }
 
-static void free_guest(void *guest)
+static void finish_guest(Guest *guest)
 {
     stop_worker(guest);
+    if (guest->n_unanswered)
+        KP_NOTE(&guest->stacks->notes->sink, guest->vm, SAMPLES_NOT_UNWOUND,
+                KP_DECIMAL(guest->n_unanswered));
+    guest->n_unanswered = 0;
+}
+
+static void free_guest(void *guest)
+{
+    finish_guest(guest);
     g_free(guest);
 }
 
@@ -178,7 +203,8 @@ static void start_worker(Guest *guest, const KpVm *vm)
     KpGuestStacks *stacks = guest->stacks;
     KpStacksClient client = {on_loaded, on_described, on_unwound, on_planned, guest};
     const KpSnapshotOptions *options = &stacks->options;
-    KpStacksSetup setup = {guest->names.last_file + 1, options->programs, options->user_stacks};
+    bool programs = options->programs && kp_restarts_allow_programs(&guest->restarts);
+    KpStacksSetup setup = {guest->names.last_file + 1, programs, programs && options->user_stacks};
     KpReadPurpose purposes = (options->stacks ? KP_READ_STACKS : 0) |
                              (options->tasks ? KP_READ_TASKS : 0) |
                              (options->programs ? KP_READ_PROGRAMS : 0);
@@ -208,9 +234,11 @@ static void follow_guest(Guest *guest, const KpVm *vm, const KpGuestKernel *kern
     if (kernel->boot != guest->boot) {
         stop_worker(guest);
         guest->was_tried = false;
+        guest->restarts = (KpRestarts){0};
         guest->boot = kernel->boot;
     }
-    if (!guest->was_tried && kernel->symbols && is_wanted && has_room_for(guest)) {
+    if (!guest->was_tried && kernel->symbols && is_wanted &&
+        kp_now_ns() >= guest->restarts.next_start_ns && has_room_for(guest)) {
         start_worker(guest, vm);
     } else if (!guest->lacked_kernel && !kernel->symbols && kernel->problem) {
         KP_NOTE(&stacks->notes->sink, guest->vm, NO_SNAPSHOTS_YET, what_was_asked(stacks),
@@ -254,6 +282,23 @@ static void follow_guests(KpGuestStacks *stacks)
     }
 }
 
+static void plan_restart(Guest *guest, const GError *failure)
+{
+    KpGuestStacks *stacks = guest->stacks;
+
+    stop_worker(guest);
+    if (!kp_search_may_help(failure)) {
+        note_missing(stacks, guest->vm, failure->message);
+        return;
+    }
+    guest->was_tried = false;
+    kp_restarts_add_failure(&guest->restarts, kp_now_ns());
+    KP_NOTE(&stacks->notes->sink, guest->vm, WORKER_RESTARTED, what_was_asked(stacks),
+            failure->message);
+    if (stacks->options.programs && !kp_restarts_allow_programs(&guest->restarts))
+        KP_NOTE(&stacks->notes->sink, guest->vm, PROGRAMS_GIVEN_UP);
+}
+
 static void wait_for_workers(KpGuestStacks *stacks, uint64_t wait_ns, bool then_stop)
 {
     uint64_t deadline_ns = kp_now_ns() + wait_ns;
@@ -266,9 +311,9 @@ static void wait_for_workers(KpGuestStacks *stacks, uint64_t wait_ns, bool then_
         g_autoptr(GError) error = NULL;
 
         if (guest->worker && !kp_unwind_client_wait(guest->worker, deadline_ns, &error))
-            note_missing(stacks, guest->vm, error->message);
-        if (error || then_stop)
-            stop_worker(guest);
+            plan_restart(guest, error);
+        if (then_stop)
+            finish_guest(guest);
     }
 }
 
@@ -306,7 +351,7 @@ static void on_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
     }
     kp_snapshots_collect(stacks->snapshots);
     for (size_t i = 0; i < n_samples; i++) {
-        uint32_t vm;
+        uint32_t vm = KP_NO_VM;
         g_autofree KpSnapshot *snapshot = kp_snapshots_take(stacks->snapshots, &samples[i], &vm);
         Guest *guest = snapshot ? find_guest(stacks, vm) : NULL;
 
@@ -316,7 +361,7 @@ static void on_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
             needs_worker(&samples[i], snapshot, stacks->options.stacks))
             kp_unwind_client_add(guest->worker, &samples[i], snapshot);
         else
-            pass_on(stacks, &samples[i], snapshot, 0);
+            pass_on(stacks, vm, &(KpUnwoundSample){samples[i], snapshot});
     }
     kp_batch_flush(&stacks->batch);
     g_hash_table_foreach(stacks->guests, send_batch, NULL);

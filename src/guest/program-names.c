@@ -1,5 +1,7 @@
 #include "src/guest/program-names.h"
 
+#include <limits.h>
+
 #include "base/notes.h"
 #include "base/program-address.h"
 
@@ -15,7 +17,7 @@ static void send_mapping(KpProgramNames *names, const KpMappingRecord *told, KpS
 {
     KpMappingRecord mapping = KP_MAPPING_RECORD__INIT;
     /* perf opens the files that an export names, so a forged name must not be a host's path. */
-    g_autofree char *name = g_strdelimit(g_strdup(told->path), "/", '_');
+    g_autofree char *name = g_strdelimit(g_strndup(told->path, NAME_MAX), "/", '_');
 
     mapping.vm = names->vm;
     mapping.mode = KP_MODE_GUEST_USER;

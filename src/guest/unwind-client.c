@@ -2,14 +2,9 @@
 
 #include <string.h>
 
-#include "base/error.h"
-#include "base/program-address.h"
-#include "base/units.h"
+#include "src/guest/search-pace.h"
 #include "src/sandbox/worker.h"
 
-/* The worker lasts as long as kvmprof runs, so it is really limited by its time to answer. */
-#define MAX_CPU_S (30 * 24 * 3600)
-#define MAX_SILENCE_NS (20 * KP_NS_PER_S)
 /* Ticks wait for the next batch of samples, and there may be none. */
 #define MAX_WAITING_TICK_BYTES (16U << 20)
 
@@ -34,12 +29,6 @@ struct KpUnwindClient {
     GByteArray *request;
 };
 
-/* The part of a reply that is still to be read. */
-typedef struct {
-    const uint64_t *words;
-    size_t n_words;
-} Reply;
-
 static Batch *new_batch(void)
 {
     return KP_NEW((Batch){g_array_new(false, false, sizeof(Held)),
@@ -53,104 +42,46 @@ static void free_batch(Batch *batch)
     g_free(batch);
 }
 
-static const uint64_t *take_words(Reply *reply, size_t n_words)
+/* Passes the batch to the callbacks and frees it. False if there is no reply that fits it. */
+static bool give_back(const KpUnwindClient *worker, Batch *batch, GBytes *reply)
 {
-    if (n_words > reply->n_words)
-        return NULL;
-    reply->n_words -= n_words;
-    reply->words += n_words;
-    return reply->words - n_words;
-}
-
-static bool read_unwound(Reply *reply, KpUnwoundSample *result)
-{
-    const KpUnwound *unwound =
-        (const KpUnwound *)take_words(reply, sizeof(*unwound) / sizeof(uint64_t));
-    const uint64_t *kernel = unwound ? take_words(reply, unwound->n_kernel_callers) : NULL;
-    const uint64_t *user = kernel ? take_words(reply, unwound->n_user_callers) : NULL;
-
-    if (!user || (unwound->program_address && !kp_is_program_address(unwound->program_address)))
-        return false;
-    result->program_address = unwound->program_address;
-    /* The callers of a host sample are the host's. */
-    if (!kp_mode_is_guest(result->sample.mode))
-        return true;
-    result->sample.kernel_callers = kernel;
-    result->sample.n_kernel_callers = unwound->n_kernel_callers;
-    result->sample.user_callers = user;
-    result->sample.n_user_callers = unwound->n_user_callers;
-    result->sample.stack_complete = unwound->is_complete != 0;
-    return true;
-}
-
-static bool read_records(const KpUnwindClient *worker, Reply reply)
-{
-    for (const uint64_t *size_bytes; (size_bytes = take_words(&reply, 1));) {
-        const uint64_t *record = take_words(&reply, *size_bytes / sizeof(uint64_t) +
-                                                        (*size_bytes % sizeof(uint64_t) != 0));
-
-        if (!record ||
-            !worker->client.described(worker->client.data, (const uint8_t *)record, *size_bytes))
-            return false;
-    }
-    return true;
-}
-
-/* Passes the batch to the callbacks and frees it. False if the reply does not fit it. */
-static bool give_back(const KpUnwindClient *worker, Batch *batch, Reply reply)
-{
-    g_autofree KpUnwoundSample *results = g_new(KpUnwoundSample, batch->held->len);
+    size_t n_samples = batch->held->len;
+    g_autofree KpUnwoundSample *samples = g_new(KpUnwoundSample, n_samples);
     const uint64_t *callers = (const uint64_t *)batch->host_callers->data;
-    bool is_whole = true;
 
-    for (unsigned i = 0; i < batch->held->len; i++) {
+    for (size_t i = 0; i < n_samples; i++) {
         Held *held = &g_array_index(batch->held, Held, i);
 
         held->sample.kernel_callers = callers;
         held->sample.user_callers = callers += held->sample.n_kernel_callers;
         callers += held->sample.n_user_callers;
-        results[i] = (KpUnwoundSample){held->sample, &held->snapshot};
-        is_whole = is_whole && read_unwound(&reply, &results[i]);
+        samples[i] = (KpUnwoundSample){held->sample, &held->snapshot};
     }
-    is_whole = is_whole && read_records(worker, reply);
-    worker->client.unwound(worker->client.data, results, batch->held->len);
+
+    bool fits =
+        reply && kp_unwind_reply_read(reply, &worker->setup, samples, n_samples, &worker->client);
+    if (!fits)
+        worker->client.unwound(worker->client.data, samples, n_samples);
     free_batch(batch);
-    return is_whole;
+    return fits;
 }
 
 static void stop(KpUnwindClient *worker)
 {
     g_clear_pointer(&worker->process, kp_worker_free);
     while (worker->unanswered.length)
-        give_back(worker, g_queue_pop_head(&worker->unanswered), (Reply){0});
+        give_back(worker, g_queue_pop_head(&worker->unanswered), NULL);
 }
 
-static bool read_reply(KpUnwindClient *worker, GBytes *message)
+/* The advice of worker.c is about the kernel's names, and does not help here. */
+static void explain_end(KpUnwindClient *worker, const GError *end)
 {
-    size_t size_bytes;
-    Reply reply = {g_bytes_get_data(message, &size_bytes), size_bytes / sizeof(uint64_t)};
-    const uint64_t *kind = take_words(&reply, 1);
-
-    if (!kind || !worker->unanswered.length)
-        return false;
-    if (*kind == KP_STACKS_UNWIND_WITH_WALKS) {
-        const uint64_t *walks = take_words(&reply, sizeof(KpListWalks) / sizeof(uint64_t));
-
-        if (!walks || !worker->setup.unwinds)
-            return false;
-        worker->client.planned(worker->client.data, (const KpListWalks *)walks);
-    }
-
-    Batch *batch = g_queue_pop_head(&worker->unanswered);
-    worker->heard_ns = kp_now_ns();
-    if (batch->held->len)
-        return give_back(worker, batch, reply);
-    free_batch(batch);
-
-    const uint64_t *layout = take_words(&reply, sizeof(KpGuestLayout) / sizeof(uint64_t));
-    if (layout)
-        worker->client.loaded(worker->client.data, (const KpGuestLayout *)layout);
-    return layout != NULL;
+    if (end->code == KP_ERROR_LIMIT)
+        kp_fail(&worker->failure, KP_ERROR_LIMIT,
+                "the worker that unwinds its stacks failed, or ran out of memory\n"
+                "Report this as a bug if the guest is an ordinary one.");
+    else
+        worker->failure = g_error_copy(end);
 }
 
 static void receive(void *data)
@@ -158,17 +89,22 @@ static void receive(void *data)
     KpUnwindClient *worker = data;
 
     while (!worker->failure) {
-        g_autoptr(GBytes) message = kp_worker_receive(worker->process, &worker->failure);
+        g_autoptr(GError) end = NULL;
+        g_autoptr(GBytes) message = kp_worker_receive(worker->process, &end);
 
+        if (end)
+            explain_end(worker, end);
         if (!message)
             break;
-        if (!read_reply(worker, message))
+        worker->heard_ns = kp_now_ns();
+        if (!worker->unanswered.length ||
+            !give_back(worker, g_queue_pop_head(&worker->unanswered), message))
             kp_fail(&worker->failure, KP_ERROR_MALFORMED,
                     "the worker that unwinds its stacks gave a malformed answer\n"
                     "Report this as a bug, with the guest's kernel release.");
     }
     if (!worker->failure && worker->unanswered.length &&
-        kp_now_ns() - worker->heard_ns > MAX_SILENCE_NS)
+        kp_now_ns() - worker->heard_ns > KP_MAX_SILENCE_NS)
         kp_fail(&worker->failure, KP_ERROR_LIMIT,
                 "the worker that unwinds its stacks stopped answering\n"
                 "Try again when the host is less busy.");
@@ -188,7 +124,7 @@ static void start_batch(KpUnwindClient *worker)
 static void ask(KpUnwindClient *worker, Batch *batch, const void *request, size_t size_bytes)
 {
     if (!worker->process || !kp_worker_send(worker->process, request, size_bytes)) {
-        give_back(worker, batch, (Reply){0});
+        give_back(worker, batch, NULL);
         return;
     }
     if (!worker->unanswered.length)
@@ -209,7 +145,7 @@ void kp_unwind_client_reload(KpUnwindClient *worker)
 KpUnwindClient *kp_unwind_client_start(const KpGuestRam *ram, const KpStacksSetup *setup,
                                        const KpStacksClient *client, GError **error)
 {
-    KpWorker *process = kp_worker_start(ram, "stacks", MAX_CPU_S, error);
+    KpWorker *process = kp_worker_start(ram, "stacks", KP_LASTING_CPU_S, error);
 
     if (!process)
         return NULL;
@@ -276,7 +212,7 @@ void kp_unwind_client_free(KpUnwindClient *worker)
     if (!worker)
         return;
     stop(worker);
-    give_back(worker, worker->batch, (Reply){0});
+    give_back(worker, worker->batch, NULL);
     g_byte_array_unref(worker->request);
     g_clear_error(&worker->failure);
     g_free(worker);

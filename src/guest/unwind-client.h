@@ -2,24 +2,7 @@
 #pragma once
 
 #include "kvm/guest/guest-ram.h"
-#include "src/sandbox/unwind-server.h"
-
-/* A sample that has been unwound. Its pointers are valid only during the callback. */
-typedef struct {
-    KpSample sample;            /* With its callers. */
-    const KpSnapshot *snapshot; /* Without its stack's bytes. */
-    uint64_t program_address;   /* Of the snapshot's `ip`; 0 if it has none. */
-} KpUnwoundSample;
-
-typedef struct {
-    void (*loaded)(void *data, const KpGuestLayout *layout);
-    /* Gets a packed record, unchecked, before the samples that need it. False if it is bad. */
-    bool (*described)(void *data, const uint8_t *record, size_t size_bytes);
-    /* Every sample comes back once, with no callers if the worker has failed. */
-    void (*unwound)(void *data, const KpUnwoundSample *samples, size_t n_samples);
-    void (*planned)(void *data, const KpListWalks *walks);
-    void *data;
-} KpStacksClient;
+#include "src/guest/unwind-reply.h"
 
 typedef struct KpUnwindClient KpUnwindClient;
 

@@ -18,6 +18,7 @@ typedef struct {
     /* For a guest's program without `debug`: its debug file, or else the program itself. */
     KpSandboxedFile *sandboxed;
     bool has_debug_file;
+    bool was_passed_over; /* Too many came before it, so only .build-id trees were searched. */
 } KpProgram;
 
 typedef struct {
@@ -89,5 +90,6 @@ bool kp_user_names_describe(KpResolver *resolver, KpSpaceNames *space, uint64_t 
                             KpProgramFacts *facts);
 /* NULL if `mapping` is, or has no build id. */
 KpProgram *kp_user_names_program(KpResolver *resolver, KpSpaceNames *space, KpMapping *mapping);
-/* Sends a note if a lookup has found no name, and no debug file either. */
+KpNameGap kp_user_names_gap(const KpSpaceNames *space, KpName name);
+/* Sends a note if the worker that parses its files has failed. */
 void kp_user_names_explain(const KpSpaceNames *space, KpSink *sink);

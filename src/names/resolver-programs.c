@@ -8,6 +8,8 @@
 
 /* A guest can make up build ids without end, and each would cost a request over the network. */
 #define MAX_FETCHED_FILES 256
+/* It joins a file and an address, to stand for a function that has no name. */
+#define PLACE_MARK "+0x"
 
 void kp_user_names_add_symbol(KpSpaceNames *space, const KpSymbolRecord *symbol)
 {
@@ -79,6 +81,8 @@ static KpProgram *find_program(const KpResolver *resolver, KpSpaceNames *space,
         program->symbols = kp_parsed_file_new(kp_elf_program_symbols(debug, NULL), NULL);
     else if (g_hash_table_size(space->programs) < MAX_FETCHED_FILES)
         find_sandboxed(resolver, space, mapping, program);
+    else
+        program->was_passed_over = true;
     return program;
 }
 
@@ -126,10 +130,10 @@ KpName kp_user_names_lookup(KpResolver *resolver, KpSpaceNames *space, uint64_t 
     if (!find_name(resolver, space, mapping, address, &name)) {
         const KpName *bounds = kp_range_map_find(space->modules, address);
 
+        name.start = bounds && mapping->module ? bounds->start : mapping->start;
         if (bounds && mapping->module)
-            name = (KpName){kp_intern(kp_format("%s+0x%" PRIx64, mapping->module,
-                                                kp_address_in_file(bounds->start))),
-                            NULL, bounds->start};
+            name.symbol = kp_intern(kp_format("%s" PLACE_MARK "%" PRIx64, mapping->module,
+                                              kp_address_in_file(bounds->start)));
     }
     name.module = mapping->module;
     return name;
@@ -150,17 +154,50 @@ bool kp_user_names_describe(KpResolver *resolver, KpSpaceNames *space, uint64_t 
     return true;
 }
 
+static bool is_place(KpName name)
+{
+    return name.module && g_str_has_prefix(name.symbol, name.module) &&
+           g_str_has_prefix(name.symbol + strlen(name.module), PLACE_MARK);
+}
+
+KpNameGap kp_user_names_gap(const KpSpaceNames *space, KpName name)
+{
+    if (name.symbol && !is_place(name))
+        return KP_GAP_NONE;
+    if (!name.module)
+        return KP_GAP_NO_FILE;
+
+    const KpMapping *mapping = kp_range_map_find(space->mappings, name.start);
+    if (!mapping)
+        return KP_GAP_NONE;
+    if (!mapping->program)
+        return KP_GAP_NO_BUILD_ID;
+    if (mapping->program->was_passed_over)
+        return KP_GAP_TOO_MANY_FILES;
+    return mapping->program->has_debug_file ? KP_GAP_NONE : KP_GAP_NO_DEBUG_FILE;
+}
+
+KpNoteRecord *kp_name_gap_note(KpNameGap gap)
+{
+    switch (gap) {
+    case KP_GAP_NO_FILE:
+        return KP_NOTE_NEW(GUEST_CODE_WITHOUT_FILE);
+    case KP_GAP_NO_BUILD_ID:
+        return KP_NOTE_NEW(GUEST_CODE_WITHOUT_ID);
+    case KP_GAP_NO_DEBUG_FILE:
+        return KP_NOTE_NEW(UNNAMED_GUEST_CODE);
+    case KP_GAP_TOO_MANY_FILES:
+        return KP_NOTE_NEW(TOO_MANY_BUILD_IDS, KP_DECIMAL(MAX_FETCHED_FILES));
+    default:
+        return NULL;
+    }
+}
+
 void kp_user_names_explain(const KpSpaceNames *space, KpSink *sink)
 {
     if (kp_sandboxed_files_failed(space->sandboxed))
         KP_NOTE(sink, space->id.vm, PRIVATE_ERROR,
-                "the sandbox that parses its programs' debug files failed, or ran out of time or "
-                "memory, so names or source lines are missing\n"
+                "the sandbox that parses its programs' debug files failed, or ran out of time, "
+                "memory or room for names, so names or source lines are missing\n"
                 "If you trust those files, give their usr/lib/debug with --debug-dir.");
-    KP_EACH_VALUE (const KpProgram, program, space->programs) {
-        if (!program->has_debug_file) {
-            KP_NOTE(sink, space->id.vm, UNNAMED_GUEST_CODE);
-            return;
-        }
-    }
 }

@@ -35,7 +35,7 @@ typedef struct {
 typedef struct {
     const char *symbol;
     const char *module;
-    uint64_t start; /* The symbol's run-time address. */
+    uint64_t start; /* The symbol's run-time address; else, in a guest's program, its mapping's. */
 } KpName;
 
 /* The module name for the code in a mapping, from kp_intern(). */
@@ -73,6 +73,21 @@ typedef struct {
 
 /* False unless the address is in a guest's program. */
 bool kp_resolver_program(KpResolver *resolver, KpSpace id, uint64_t address, KpProgramFacts *facts);
+
+/* Why a guest's user code has no name. */
+typedef enum {
+    KP_GAP_NONE, /* It has one, or nothing could give it one. */
+    KP_GAP_NO_FILE,
+    KP_GAP_NO_BUILD_ID,
+    KP_GAP_NO_DEBUG_FILE,
+    KP_GAP_TOO_MANY_FILES,
+    KP_N_NAME_GAPS,
+} KpNameGap;
+
+/* Takes what a lookup in a guest's user code gave. */
+KpNameGap kp_resolver_name_gap(KpResolver *resolver, KpSpace id, KpName name);
+/* Its cause and fix; NULL for KP_GAP_NONE. */
+KpNoteRecord *kp_name_gap_note(KpNameGap gap);
 
 /*
  * After the lookups: sends a note on why a VM's file was refused or its kernel has no names, unless

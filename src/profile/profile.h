@@ -97,7 +97,7 @@ typedef struct {
     /* The memory behind the stacks and their names. */
     KpStack *stacks;
     uint32_t *stack_frames;
-    GStringChunk *strings;
+    struct KpTextSet *strings;
 } KpNamedProfile;
 
 static inline const KpFrame *kp_stack_frame(const KpNamedProfile *named, const KpStack *stack,

@@ -5,8 +5,10 @@
 #include <malloc.h>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/program-address.h"
 #include "base/units.h"
+#include "src/profile/unnamed-programs.h"
 
 #define UNWANTED UINT32_MAX
 #define RECENT_BITS 10
@@ -91,7 +93,7 @@ static uint32_t code_frame(Naming *naming, KpSpace space, uint64_t address, cons
 
 const char *kp_named_intern(const KpNamedProfile *named, const char *text)
 {
-    return *text ? g_string_chunk_insert_const(named->strings, text) : NULL;
+    return *text ? kp_text_set_add(named->strings, text) : NULL;
 }
 
 static KpSpace space_of(uint32_t vm, uint16_t boot, KpMode mode)
@@ -430,7 +432,7 @@ static void list_vms(Naming *naming)
     KpProfile *profile = naming->profile;
     uint32_t n_vms = profile->record_index->vms->len;
     g_autofree uint32_t *places = g_new0(uint32_t, n_vms + 1);
-    g_autoptr(GHashTable) latest = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) latest = g_hash_table_new(kp_text_hash, g_str_equal);
 
     for (uint32_t i = 0; i < n_vms; i++) {
         const KpVmRecord *record = kp_record_index_vm(profile->record_index, i);
@@ -462,7 +464,7 @@ static KpNamedProfile *describe_run(const KpProfile *profile)
         .frames = g_ptr_array_new_with_free_func(g_free),
         .totals = profile->totals,
         .vcpus = profile->filter.vcpus,
-        .strings = g_string_chunk_new(1024),
+        .strings = kp_text_set_new(),
     });
 
     add_notes_about(profile, KP_NO_VM, named->notes);
@@ -499,6 +501,7 @@ static KpNamedProfile *name_profile(KpProfile *profile, bool keeps_sums, GError 
         malloc_trim(0);
     }
     list_vms(&naming);
+    kp_note_unnamed_programs(naming.named);
     kp_resolver_explain(profile->resolver, KP_NO_VM, &naming.named->notes->sink);
     return naming.named;
 }
@@ -520,6 +523,6 @@ void kp_named_profile_free(KpNamedProfile *named)
     g_ptr_array_unref(named->frames);
     g_free(named->stacks);
     g_free(named->stack_frames);
-    g_string_chunk_free(named->strings);
+    kp_text_set_free(named->strings);
     g_free(named);
 }

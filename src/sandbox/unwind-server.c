@@ -57,11 +57,10 @@ static void answer(Job *job, const KpSnapshot *snapshot, GByteArray *reply)
     kp_user_callers_clear(&user);
     if ((int64_t)snapshot->ip > 0) {
         unwound.program_address = kp_programs_name(job->programs, snapshot, &user);
-        unwound.is_complete = user.is_complete;
     } else {
         kp_unwind(job->unwinder, snapshot, &kernel);
         unwound.n_kernel_callers = (uint8_t)kernel.n_addresses;
-        unwound.is_complete = kernel.is_complete;
+        unwound.kernel_is_complete = kernel.is_complete;
         if (snapshot->flags & KP_SNAPSHOT_USER_IS_SAVED &&
             kp_unwound_past_entry(job->unwinder, snapshot, &kernel))
             kp_programs_unwind_entry(job->programs, snapshot, &user);
@@ -69,6 +68,7 @@ static void answer(Job *job, const KpSnapshot *snapshot, GByteArray *reply)
     if (snapshot->flags & KP_SNAPSHOT_AT_TICK)
         return;
     unwound.n_user_callers = (uint8_t)user.n_addresses;
+    unwound.user_is_complete = user.is_complete;
     g_byte_array_append(reply, (const uint8_t *)&unwound, sizeof(unwound));
     g_byte_array_append(reply, (const uint8_t *)kernel.addresses,
                         unwound.n_kernel_callers * sizeof(uint64_t));

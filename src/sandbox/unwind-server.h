@@ -31,8 +31,9 @@ typedef struct {
     uint64_t program_address; /* 0 unless the snapshot's `ip` is in user code that is known. */
     uint8_t n_kernel_callers;
     uint8_t n_user_callers;
-    uint8_t is_complete;
-    uint8_t unused[5];
+    uint8_t kernel_is_complete;
+    uint8_t user_is_complete;
+    uint8_t unused[4];
 } KpUnwound;
 
 void kp_unwind_server(struct KpGuestMemory *memory);

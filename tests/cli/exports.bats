@@ -74,9 +74,9 @@ END
 }
 
 @test "an unknown function, and tasks that were not recorded, are errors" {
-    fails 1 "no sample fell in 'nothing'" report --symbol nothing
-    fails 1 "no stack has 'nothing'" report --callers --symbol nothing
-    fails 1 "no stack has 'tcp_send'" report -d db1 --callees --symbol tcp_send
+    fails 1 "no sample fell in 'nothing'" report -d web1 --symbol nothing
+    fails 1 "no stack has 'nothing'" report -d web1 --callers --symbol nothing
+    fails 1 "no stack has 'vfs_read'" report -d web1 --callees --symbol vfs_read
     "${KVMPROF%/*}/make-input" --functions 10 recording flat.data
     fails 1 "tasks were not recorded" report -i flat.data --sort task
 }
@@ -167,7 +167,8 @@ END
 @test "a baseline that lacks the host's side gets a word on that" {
     make_recording old.data guest-only vm db1 stack 10 copy_page .
     kvmprof report --baseline old.data 2>&1 >/dev/null | grep -F -- --guest-only
-    kvmprof report --baseline old.data --guest-only 2>&1 >/dev/null | diff /dev/null -
+    kvmprof report --baseline old.data --guest-only 2>notes >/dev/null
+    [[ $(wc -l <notes) == 2 && $(<notes) == *'db1: some of its user code is in no known file'* ]]
 }
 
 @test "a comparison says which side lost samples or was throttled" {
@@ -192,7 +193,7 @@ END
     kvmprof why db1 -i capture.data | grep 'judged from when its trouble began'
     kvmprof report -i capture.data --format html | grep -c 'judged from when its trouble began'
     kvmprof report -i capture.data --baseline kvmprof.data --format json |
-        check_json '.unit == "share" and (.notes[0] | test("the recording is a capture"))'
+        check_json '.unit == "share" and (.notes[1] | test("the recording is a capture"))'
     kvmprof exits -i "$BATS_TEST_DIRNAME/recordings/version-2.data" --by target | grep 'unknown: the file has no targets'
 }
 
@@ -246,7 +247,7 @@ END
     fails 2 "--baseline" report --baseline kvmprof.data --format pprof
     fails 2 "--callers" report --callers --format html
     fails 2 "--symbol" report --symbol f --format folded
-    fails 1 "no sample fell in 'entry'" report --symbol entry
+    fails 1 "no sample fell in 'entry'" report -d web1 --symbol entry
     fails 1 "nothing.data" report --baseline nothing.data
 }
 

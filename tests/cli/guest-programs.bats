@@ -35,3 +35,42 @@ setup() {
     run -0 kvmprof report --redact --format json
     [[ $output == *function-2* && $output != *redis* && $output != *keysCommand* ]]
 }
+
+make_recording() {
+    "${KVMPROF%/*}/make-recording" kvmprof.data "$@"
+}
+
+@test "perf keeps a guest's files of one name apart, and the first with a build id keeps the name" {
+    need perf
+    make_recording vm db task redis program libc.so.6 id '' stack 1 a . program libc.so.6 id AAAA stack 2 b . \
+        program libc.so.6 id BBBB stack 3 c . program libc.so.6 id AAAA stack 4 b . \
+        vm web task nginx program libc.so.6 id BBBB stack 10 c .
+    kvmprof report --format perf -o perf.data
+    run -0 --separate-stderr perf script -i perf.data -f --guest-code -F ip,dso
+    [[ $(grep -o 'libc[^)]*' <<<"$output" | LC_ALL=C sort | uniq -c | xargs) == \
+        '16 libc.so.6 1 libc.so.6@1 3 libc.so.6@42424242' ]]
+}
+
+@test "each cause of unnamed user code has its note, unless its share is negligible" {
+    make_recording vm stripped task a program a stack 98 f . stack 2 '?' . \
+        vm evicted task a program a id '' stack 98 f . stack 2 '?' . \
+        vm compiled task a mode guest_user stack 2 . program a stack 98 f . \
+        vm nearly task a mode guest_user stack 1 . program a stack 198 f . stack 1 '?' . \
+        vm unasked mode guest_user stack 9 .
+    kvmprof report --format json | jq -e '[.vms[] | {key: .name, value: .notes}] | from_entries
+        | map_values(map(match("are stripped|no build id|no known file").string))
+        == {stripped: ["are stripped"], evicted: ["no build id"], compiled: ["no known file"], nearly: [], unasked: []}'
+}
+
+@test "source lines bring no note on names for a program that has them all" {
+    make_recording vm db task redis program redis-server stack 30 main .
+    run -0 kvmprof report --sort srcline
+    [[ $output == *'no source lines'* && $output != *'no names'* ]]
+}
+
+@test "the user stacks that entered the kernel count among user stacks" {
+    make_recording user-stacks vm db task redis stack 50 idle . entered whole stack 20 read . \
+        entered short stack 25 write . program redis-server stack 55 main .
+    kvmprof report --format json | jq -e '.vms[0] | .complete_user_stacks == 0.75 and .complete_stacks == 1'
+    kvmprof report --redact | grep -F "75.0% of the guest programs' stacks"
+}

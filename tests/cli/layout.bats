@@ -97,6 +97,12 @@ calls() (
     [[ $(callers '_?exit\(') == src/sandbox/worker-main.c ]]
 }
 
+# The two exceptions hash only the host's own names.
+@test "text from a guest or a file is hashed with a seed" {
+    run -0 grep -rlP --include='*.[ch]' '\bg_(str|string|bytes)_hash\b|chunk_insert_const' base symbols src
+    [[ $(sort <<<"$output" | xargs) == "src/monitor/resource-counters.c src/names/host-kernel.c" ]]
+}
+
 @test "every file of unit tests is built" {
     cd "$BATS_TEST_DIRNAME/.." || return
     for file in unit/*.c; do

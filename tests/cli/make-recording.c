@@ -2,10 +2,11 @@
  * tests/cli/make-recording.c: writes a recording whose right reports are known.
  *
  *     make-recording FILE [host NAME] [event NAME] [seconds N] [scrap] [slide N] [guest-only]
- *         [capture SECOND] [no-tasks] [no-stacks] [vm ...]...
+ *         [capture SECOND] [no-tasks] [no-stacks] [user-stacks] [vm ...]...
  *     vm NAME [waits PERCENT VM_INDEX [every SECONDS]] [busy] [SETTING... stack COUNT FRAME...
  * .]... SETTING: vcpu N | period N | mode MODE | task NAME | pid N | exit REASON | note TEXT |
- *         program FILE | exits COUNT | lost SAMPLES THROTTLES | during FROM TO | ends SECOND |
+ *         entered whole|short | program FILE [id TEXT] |
+ *         exits COUNT | lost SAMPLES THROTTLES | during FROM TO | ends SECOND |
  *         vitals [processes NAME] [log TEXT] [panics SECOND] [unread PROBLEM]
  *
  * `scrap` adds a last interval of 5 ms, with no threads in it.
@@ -114,13 +115,14 @@ static void add_vm(char *name)
 static void add_program(char *name)
 {
     KpMappingRecord mapping = KP_MAPPING_RECORD__INIT;
+    char *id = takes("id") ? text() : name;
 
     mapping.vm = made.n_vms - 1;
     mapping.mode = made.sample.mode = KP_MODE_GUEST_USER;
     mapping.start = made.program = kp_program_address(++made.n_programs, 0);
     mapping.size = UINT32_MAX;
     mapping.path = name;
-    mapping.build_id = (ProtobufCBinaryData){strlen(name), (uint8_t *)name};
+    mapping.build_id = (ProtobufCBinaryData){strlen(id), (uint8_t *)id};
     KP_SINK_SEND(made.sink, MAPPING, mapping, &mapping);
 }
 
@@ -340,7 +342,10 @@ static void read_vms(void)
             add_program(text());
         else if (takes("task"))
             made.context.guest_comm = text();
-        else if (takes("pid"))
+        else if (takes("entered")) {
+            made.context.has_user_stack = true;
+            made.context.user_stack_is_short = g_str_equal(text(), "short");
+        } else if (takes("pid"))
             made.context.guest_pid = (int32_t)number();
         else if (takes("exit"))
             made.context.exit_reason = text();
@@ -379,6 +384,7 @@ static void read_run(void)
     made.run.machine = "x86_64";
     made.run.has_tasks = !takes("no-tasks");
     made.run.has_stacks = made.run.has_guest_stacks = !takes("no-stacks");
+    made.run.has_user_stacks = takes("user-stacks");
     made.run.events = &event;
     made.run.n_events = 1;
     KP_SINK_SEND(made.sink, RUN, run, &made.run);

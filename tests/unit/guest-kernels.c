@@ -13,6 +13,7 @@
 #include "base/units.h"
 #include "kvm/vms/process.h"
 #include "src/guest/guest-vitals.h"
+#include "src/guest/unwind-client.h"
 #include "src/names/symbolizer.h"
 #include "src/sandbox/channel.h"
 #include "src/sandbox/worker.h"
@@ -405,4 +406,32 @@ Limit(guest_kernels, guests_with_processes_or_a_log)
     }
     cr_assert(g_hash_table_size(logs) == 33 && n_refused == 1, "%u of %u", n_refused,
               g_hash_table_size(logs));
+}
+
+static void count_unanswered(void *count, const KpUnwoundSample *samples, size_t n_samples)
+{
+    for (size_t i = 0; i < n_samples; i++)
+        *(unsigned *)count += !samples[i].was_answered;
+}
+
+/* The worker ends at once, since the guest has no kernel. */
+Test(guest_kernels, samples_come_back_as_unanswered_from_a_worker_that_has_ended)
+{
+    unsigned n_unanswered = 0;
+    g_autoptr(KpGuestRam) guest =
+        kp_guest_ram_open(kp_vms_list(vms)->pdata[0], KP_READ_STACKS, NULL);
+    KpUnwindClient *worker = kp_unwind_client_start(
+        guest, &(KpStacksSetup){1},
+        &(KpStacksClient){.unwound = count_unanswered, .data = &n_unanswered}, NULL);
+    g_autoptr(GError) error = NULL;
+
+    kp_unwind_client_add(worker, &(KpSample){0}, &(KpSnapshot){0});
+    kp_unwind_client_send(worker);
+    cr_assert_not(kp_unwind_client_wait(worker, kp_now_ns() + PATIENCE_NS, &error));
+    kp_assert_error(error, KP_ERROR_LIMIT, "unwinds its stacks failed");
+    cr_assert_null(strstr(error->message, "--guestkallsyms"));
+    cr_assert_eq(n_unanswered, 1);
+    kp_unwind_client_add(worker, &(KpSample){0}, &(KpSnapshot){0});
+    kp_unwind_client_free(worker);
+    cr_assert_eq(n_unanswered, 2);
 }

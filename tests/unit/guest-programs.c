@@ -345,6 +345,33 @@ static void describe(KpSink *sink, uint32_t vm, uint64_t function)
     KP_SINK_SEND(sink, SYMBOL, symbol, &symbol);
 }
 
+static KpNameGap gap_at(KpResolver *resolver, uint64_t address)
+{
+    return kp_resolver_name_gap(resolver, PROGRAM_SPACE,
+                                kp_resolver_lookup(resolver, PROGRAM_SPACE, address));
+}
+
+Test(guest_programs, code_without_a_name_has_its_cause)
+{
+    ProgramReader reader = {{program_reader_add}, kp_resolver_new(NULL, NULL)};
+    KpMappingRecord mapping = KP_MAPPING_RECORD__INIT;
+
+    cr_assert_eq(gap_at(reader.resolver, KP_UNKNOWN_PROGRAM_ADDRESS), KP_GAP_NO_FILE);
+    mapping.mode = KP_MODE_GUEST_USER;
+    mapping.size = KP_MIB;
+    mapping.path = "lib.so";
+    for (uint32_t file = 1; file <= 258; file++) {
+        mapping.start = kp_program_address(file, 0);
+        mapping.build_id = (ProtobufCBinaryData){file > 1 ? sizeof(file) : 0, (uint8_t *)&file};
+        KP_SINK_SEND(&reader.sink, MAPPING, mapping, &mapping);
+        cr_assert_eq(gap_at(reader.resolver, mapping.start + 9), file == 1 ? KP_GAP_NO_BUILD_ID
+                                                                 : file <= 257
+                                                                     ? KP_GAP_NO_DEBUG_FILE
+                                                                     : KP_GAP_TOO_MANY_FILES);
+    }
+    kp_resolver_free(reader.resolver);
+}
+
 Test(guest_programs, a_debug_file_names_the_rest_and_gives_lines)
 {
     KpSourceLine lines[KP_MAX_INLINE_DEPTH];
@@ -353,7 +380,6 @@ Test(guest_programs, a_debug_file_names_the_rest_and_gives_lines)
     for (int has_file = 0; has_file < 2; has_file++) {
         g_autoptr(Guest) guest = guest_new(RAM_BYTES, false);
         g_autoptr(ProgramReader) reader = program_reader_new(guest, true);
-        g_auto(KpCapture) notes = kp_capture();
         uint64_t hidden = kp_program_address(1, address_of("hidden"));
 
         describe(&reader->sink, 0, address_of("lookup"));
@@ -361,8 +387,8 @@ Test(guest_programs, a_debug_file_names_the_rest_and_gives_lines)
                          has_file ? "hidden lib.so" : "- lib.so");
         cr_assert_eq(kp_resolver_source(reader->resolver, PROGRAM_SPACE, hidden, lines), has_file);
         cr_assert(!has_file || lines[0].line == 5);
-        kp_resolver_explain(reader->resolver, 0, &notes.sink);
-        cr_assert_eq(strstr(notes.notes->str, "--debug-dir") == NULL, has_file);
+        cr_assert_eq(gap_at(reader->resolver, hidden),
+                     has_file ? KP_GAP_NONE : KP_GAP_NO_DEBUG_FILE);
         kp_test_run(
             "mkdir -p debug/.build-id/01; objcopy --only-keep-debug full.so debug/" DEBUG_FILE);
     }
@@ -423,6 +449,34 @@ Test(guest_programs, a_mounts_files_are_parsed_by_a_worker_whose_failure_is_told
     kp_resolver_free(reader.resolver);
 }
 
+/* Each function is one byte long, and its name takes 4,000 with its NUL. */
+Limit(guest_programs, names_from_the_files_of_a_mount)
+{
+    ProgramReader reader = {{program_reader_add}};
+    g_auto(KpCapture) notes = kp_capture();
+    g_autoptr(GString) source = g_string_new(".text\nlookup: .byte 0\n");
+    unsigned n_named = 0;
+
+    for (unsigned i = 0; i < 4200; i++) {
+        g_autofree char *name = g_strdup_printf("f%03998u", i);
+
+        g_string_append_printf(source, ".type %s, %%function\n%s: .byte 0\n.size %s, 1\n", name,
+                               name, name);
+    }
+    kp_test_write("code.s", source->str);
+    kp_test_run("cc -shared -nostdlib code.s -o full.so -Wl,--build-id=0x" ID " &&"
+                "install -D full.so mounts/vm0/usr/lib/debug/" DEBUG_FILE);
+    describe_mounted(&reader);
+
+    uint64_t first = kp_program_address(1, address_of("lookup") + 1);
+    for (unsigned i = 0; i < 4200; i++)
+        n_named += kp_resolver_lookup(reader.resolver, PROGRAM_SPACE, first + i).symbol != NULL;
+    cr_assert_eq(n_named, 16 * KP_MIB / 4000, "%u", n_named);
+    kp_resolver_explain(reader.resolver, 0, &notes.sink);
+    cr_assert(strstr(notes.notes->str, "room for names"));
+    kp_resolver_free(reader.resolver);
+}
+
 Test(guest_programs, the_stripped_program_itself_names_what_it_exports_if_it_has_the_build_id)
 {
     static const char *const cases[][2] = {
@@ -440,6 +494,8 @@ Test(guest_programs, the_stripped_program_itself_names_what_it_exports_if_it_has
         kp_test_run("rm -rf mounts debug; mkdir mounts debug; %s", cases[i][0]);
         describe_mounted(&reader);
         cr_assert_str_eq(name_of(&reader, "_ZN5store3getEi"), cases[i][1], "%s", cases[i][0]);
+        cr_assert_eq(gap_at(reader.resolver, kp_program_address(1, address_of("_ZN5store3getEi"))),
+                     *cases[i][1] == '-' ? KP_GAP_NO_DEBUG_FILE : KP_GAP_NONE);
         cr_assert_str_eq(name_of(&reader, "hidden"), "- lib.so");
         kp_resolver_free(reader.resolver);
     }

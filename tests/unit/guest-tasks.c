@@ -1,3 +1,4 @@
+#include "base/notes.h"
 #include "src/guest/contexts.h"
 #include "symbols/guest/linux/layout.h"
 #include "tests/unit/limit.h"
@@ -37,6 +38,7 @@ typedef struct {
     KpSink sink;
     unsigned n_contexts;
     unsigned n_notes;
+    uint32_t noted_vm;
 } Counter;
 
 static void count_record(KpSink *sink, const KpRecord *record)
@@ -45,25 +47,41 @@ static void count_record(KpSink *sink, const KpRecord *record)
 
     counter->n_contexts += record->kind_case == KP_RECORD__KIND_CONTEXT;
     counter->n_notes += record->kind_case == KP_RECORD__KIND_NOTE;
+    if (record->kind_case == KP_RECORD__KIND_NOTE)
+        counter->noted_vm = kp_note_vm(record->note);
 }
 
-Limit(contexts, guest_tasks_and_exits_each_sent_once)
+Limit(contexts, guest_tasks_and_exits_each_sent_once_for_each_vm_apart)
 {
     Counter counter = {{count_record}};
     g_autoptr(KpContexts) contexts = kp_contexts_new(&counter.sink);
     KpContextRecord record = KP_CONTEXT_RECORD__INIT;
 
-    cr_assert_eq(kp_contexts_number(contexts, &record), 0);
+    cr_assert_eq(kp_contexts_number(contexts, 3, &record), 0);
     record.guest_comm = "postgres";
-    cr_assert_eq(kp_contexts_number(contexts, &record), 1);
-    cr_assert_eq(kp_contexts_number(contexts, &record), 1);
+    cr_assert_eq(kp_contexts_number(contexts, 3, &record), 1);
+    cr_assert_eq(kp_contexts_number(contexts, 3, &record), 1);
     cr_assert_eq(counter.n_contexts, 1);
 
     while (counter.n_notes == 0 && record.guest_pid++ < (int32_t)KP_MAX_INDEX)
-        kp_contexts_number(contexts, &record);
+        kp_contexts_number(contexts, 3, &record);
     cr_assert_eq(counter.n_contexts, 524288);
-    cr_assert_eq(kp_contexts_number(contexts, &record), 0);
+    cr_assert_eq(kp_contexts_number(contexts, 3, &record), 0);
+    cr_assert(counter.n_notes == 1 && counter.noted_vm == 3);
+
+    KpContextRecord exit = record;
+    exit.exit_reason = "hlt";
+    cr_assert_eq(kp_contexts_number(contexts, 3, &exit), 524289);
+    exit.guest_pid++;
+    cr_assert_eq(kp_contexts_number(contexts, 3, &exit), 524289);
+    cr_assert_eq(kp_contexts_number(contexts, 4, &exit), 524290);
+    cr_assert_eq(kp_contexts_number(contexts, 4, &record), 524291);
+    record.has_user_stack = true;
+    cr_assert_eq(kp_contexts_number(contexts, 4, &record), 524292);
+    record.user_stack_is_short = true;
+    cr_assert_eq(kp_contexts_number(contexts, 4, &record), 524293);
+    record.has_user_stack = record.user_stack_is_short = false;
     cr_assert_eq(counter.n_notes, 1);
     record.guest_pid = 0;
-    cr_assert_eq(kp_contexts_number(contexts, &record), 1);
+    cr_assert_eq(kp_contexts_number(contexts, 3, &record), 1);
 }
