@@ -33,5 +33,6 @@ typedef struct {
     __u64 exit_address;
     __u64 vcpu;
     __u64 last_tick;
+    __u64 last_tick_ns;
     KpSampleSchedule schedules[KP_SNAPSHOT_EVENTS];
 } KpSnapshotThread;

@@ -153,6 +153,8 @@ int on_sample(struct bpf_perf_event_data_kern *context)
 
 #define MSR_TSC_DEADLINE 0x6e0
 #define APIC_TIMER_COUNT 0x380
+/* Linux ticks at 1,000 Hz at most. A guest that pretends more must not fill the shared ring. */
+#define MIN_TICK_NS 750000
 
 /*
  * The guest is setting its timer, which exits even with APICv. If it does so in the interrupt of a
@@ -176,10 +178,13 @@ static __always_inline void take_at_tick(Scratch *scratch)
     if (tick == thread->last_tick)
         return;
     thread->last_tick = tick;
+    snapshot->time_ns = bpf_ktime_get_ns();
+    if (snapshot->time_ns - thread->last_tick_ns < MIN_TICK_NS)
+        return;
+    thread->last_tick_ns = snapshot->time_ns;
     if (!read_saved_registers(&cpu, READ_PER_CPU(&cpu, irq_registers), &snapshot->user))
         return;
 
-    snapshot->time_ns = bpf_ktime_get_ns();
     snapshot->tid = tid;
     snapshot->flags = KP_SNAPSHOT_IN_GUEST | KP_SNAPSHOT_HAS_SP | KP_SNAPSHOT_AT_TICK;
     snapshot->ip = snapshot->user.ip;

@@ -30,6 +30,19 @@ KpFrameRules kp_frame_pointer_rules(void)
     };
 }
 
+KpFrameRules kp_frameless_rules(void)
+{
+    KpRule fp = kp_rule(KP_CFI_FP, 0, KP_RULE_VALUE);
+
+#ifdef __aarch64__
+    return (KpFrameRules){kp_rule(KP_CFI_SP, 0, KP_RULE_VALUE), fp,
+                          kp_rule(KP_CFI_RETURN, 0, KP_RULE_VALUE)};
+#else
+    return (KpFrameRules){kp_rule(KP_CFI_SP, sizeof(uint64_t), KP_RULE_VALUE), fp,
+                          kp_rule(KP_CFI_SP, 0, KP_RULE_LOADED)};
+#endif
+}
+
 /* Reads "register + offset" from the start of an expression, and returns how many ops that took. */
 static size_t read_sum(const Dwarf_Op *ops, size_t n_ops, KpRule *rule)
 {

@@ -65,6 +65,8 @@ typedef struct {
 KpRule kp_rule(uint64_t base, uint64_t offset, KpRuleKind kind);
 /* For a function whose frame pointer points to its caller's, with the return address above it. */
 KpFrameRules kp_frame_pointer_rules(void);
+/* For a function that has neither moved the stack pointer nor made a call. */
+KpFrameRules kp_frameless_rules(void);
 /* Runs the function's call frame information up to the address. Without any, all rules are lost. */
 KpFrameRules kp_frame_rules_at(Dwarf_CFI *table, uint64_t address);
 /* False unless the word at that address was copied. */

@@ -283,6 +283,39 @@ Test(guest_programs, go_has_a_table_of_its_own)
 
     guest_map(guest, &process, &file, text->p_vaddr, 0, file.size_bytes & -KP_PAGE_BYTES);
     assert_name(reader, guest_sample(guest, &process, work + 1), "main.work server");
+
+    g_autoptr(ProgramReader) later = program_reader_new(guest, true);
+    file = guest_load_file(guest, "full.so", 1);
+    guest_evict_section(guest, &file, ".strtab");
+    guest_map(guest, &process, &file, text->p_vaddr, 0, file.size_bytes & -KP_PAGE_BYTES);
+    assert_name(later, guest_sample(guest, &process, work + 1), "main.work full.so");
+}
+
+/* From Go 1.26 the fourth word of the table's header is zero. */
+Test(guest_programs, go_tells_in_its_module_data_where_its_code_starts)
+{
+    kp_need_program("go");
+    kp_test_write("main.go", "package main\nfunc main() { println(1) }\n");
+    for (int is_pie = 0; is_pie < 2; is_pie++) {
+        g_autofree char *contents = NULL;
+        size_t size_bytes = 0;
+        KpGoTable table = {0};
+        KpFunction function;
+
+        kp_test_run("HOME=$PWD go build -buildmode=%s -o full.so main.go", is_pie ? "pie" : "exe");
+        cr_assert(g_file_get_contents("full.so", &contents, &size_bytes, NULL));
+
+        KpWholeBytes bytes = kp_whole_bytes(contents, size_bytes);
+        g_autoptr(KpElfImage) image = kp_elf_image_new(&bytes.bytes);
+        uint64_t header[4];
+        cr_assert(
+            kp_sparse_read(&image->loaded, address_of("runtime.pclntab"), header, sizeof(header)));
+        memset((char *)memmem(contents, size_bytes, header, sizeof(header)) + 24, 0, 8);
+        cr_assert(kp_go_table_read(&table, image));
+        cr_assert(kp_go_table_find(&table, image, address_of("main.main"), &function));
+        cr_assert_str_eq(function.name, "main.main");
+        g_free(function.name);
+    }
 }
 
 static void append_line(Guest *guest, GuestFile *file, const char *line)
@@ -322,6 +355,29 @@ Test(guest_programs, compiled_code_is_named_by_the_perf_map_unless_it_has_just_b
     KpSnapshot overwritten = guest_sample(guest, &process, heap + 0x100);
     overwritten.user.code_word++;
     assert_name(reader, overwritten, "- -");
+}
+
+Test(guest_programs, a_perf_map_is_found_under_a_containers_overlay)
+{
+    static const char line[] = "7f1000000000 40 fib\n";
+    const uint64_t heap = 0x7f1000000000;
+
+    for (int is_wrapped = 0; is_wrapped < 2; is_wrapped++) {
+        SETUP(false);
+        GuestFile real = guest_add_file(guest, "perf-1.map", line, strlen(line), 1);
+        GuestFile overlay = guest_add_file(guest, "perf-1.map", "", 0, 1);
+        uint64_t wrapper = guest_allocate(guest, 16);
+
+        build("lib.so", "lookup");
+        map_library(guest, &process, "lib.so", 1);
+        *guest_word(guest, wrapper) = real.file;
+        *guest_member(guest, overlay.file, "file.private_data") = is_wrapped ? wrapper : real.file;
+        guest_map(guest, &process, &(GuestFile){.contents = guest_allocate(guest, KP_PAGE_BYTES)},
+                  heap, 0, KP_PAGE_BYTES);
+        guest_open(guest, &process, &overlay);
+        assert_name(reader, SAMPLE("lookup"), "lookup lib.so");
+        assert_name(reader, guest_sample(guest, &process, heap), "fib [jit]");
+    }
 }
 
 static void describe(KpSink *sink, uint32_t vm, uint64_t function)

@@ -140,7 +140,7 @@ Test(runtimes, pythons_version_comes_from_its_files_name_if_the_constants_are_no
     g_autoptr(Traced) traced = start_python("import os, time\n"
                                             "os.write(1, b'ready'); time.sleep(999)\n");
 
-    guest_evict_section(traced->guest, &traced->program, ".rodata");
+    guest_evict_section(traced->guest, &traced->files[0], ".rodata");
     wait_for_frames(traced, PY("<module>"));
 }
 
@@ -176,6 +176,62 @@ Test(runtimes, a_go_stack_goes_on_from_the_system_stack_to_its_goroutine)
     g_autoptr(Traced) traced = traced_start("./server 2>&1");
     assert_chains(traced, "^main\\.|^runtime\\.Stack\\.func1$",
                   (const char *[]){"main.main main.work main.dump runtime.Stack.func1 ", NULL});
+}
+
+static void unwind_all(Traced *traced, const GPtrArray *snapshots, KpUserCallers *stacks)
+{
+    g_autoptr(ProgramReader) reader = program_reader_new(traced->guest, true);
+
+    for (unsigned i = 0; i < snapshots->len; i++) {
+        if (i % 100 == 0)
+            kp_programs_start_batch(reader->programs);
+        kp_programs_name(reader->programs, snapshots->pdata[i], &stacks[i]);
+    }
+}
+
+/* Each reader numbers the files in its own way, so only the addresses within them are compared. */
+static bool contradicts(const KpUserCallers *found, const KpUserCallers *truth)
+{
+    for (uint32_t i = 0; i < MIN(found->n_addresses, truth->n_addresses); i++)
+        if ((found->addresses[i] ^ truth->addresses[i]) << (64 - KP_PROGRAM_ADDRESS_BITS))
+            return true;
+    return found->is_complete && found->n_addresses != truth->n_addresses;
+}
+
+/* KVMPROF_TEST_PROGRAM is the command of another busy program, which prints when it is ready. */
+Test(runtimes, the_code_alone_gives_the_stacks_that_the_tables_give)
+{
+    const unsigned n_samples = 3000;
+    g_autoptr(Traced) traced =
+        traced_start(g_getenv("KVMPROF_TEST_PROGRAM")
+                         ?: "bash -c 'echo; f() { [[ $1$n =~ a.*7 ]] || a[n++ % 99]=${1/a/b}; }; "
+                            "while :; do f a; done'");
+    g_autoptr(GPtrArray) snapshots = g_ptr_array_new_with_free_func(g_free);
+    g_autofree KpUserCallers *truth = g_new(KpUserCallers, n_samples);
+    g_autofree KpUserCallers *found = g_new(KpUserCallers, n_samples);
+    unsigned n_compared = 0, n_whole = 0, n_wrong = 0;
+
+    for (; snapshots->len < n_samples; g_usleep(50)) {
+        KpSnapshot *snapshot = traced_sample(traced, traced->pid);
+
+        cr_assert(snapshot, "the program could not be stopped with ptrace");
+        g_ptr_array_add(snapshots, snapshot);
+    }
+    unwind_all(traced, snapshots, truth);
+    for (size_t i = 0; i < traced->n_files; i++) {
+        guest_evict_section(traced->guest, &traced->files[i], ".eh_frame");
+        guest_evict_section(traced->guest, &traced->files[i], ".eh_frame_hdr");
+    }
+    unwind_all(traced, snapshots, found);
+    for (unsigned i = 0; i < n_samples; i++) {
+        n_compared += truth[i].is_complete;
+        n_whole += truth[i].is_complete && found[i].is_complete;
+        n_wrong += truth[i].is_complete && contradicts(&found[i], &truth[i]);
+    }
+    cr_log_info("%u whole and %u wrong of %u", n_whole, n_wrong, n_compared);
+    cr_assert(n_compared > 0.9 * n_samples && n_whole > 0.8 * n_compared &&
+                  n_wrong < 0.005 * n_compared,
+              "%u whole and %u wrong of %u", n_whole, n_wrong, n_compared);
 }
 
 #endif

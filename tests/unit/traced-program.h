@@ -23,7 +23,8 @@ typedef struct {
     GPid pid;
     Guest *guest;
     GuestProcess process;
-    GuestFile program; /* The first file that it maps as code. */
+    GuestFile files[GUEST_MAX_AREAS]; /* Those that it maps as code, the program first. */
+    size_t n_files;
     ProgramReader *reader;
     GHashTable *tasks; /* The made-up task of each thread. */
     KpListWalks walks;
@@ -65,7 +66,7 @@ static inline void traced_map(Traced *traced)
         if (rights[1] != 'r' || size_bytes > TRACED_MAX_AREA_BYTES || (int64_t)start < 0)
             continue;
         if (is_code && path)
-            file = guest_load_file(guest, path, 1);
+            file = traced->files[traced->n_files++] = guest_load_file(guest, path, 1);
         if (strstr(*line, "[vdso]"))
             *guest_member(guest, traced->process.snapshot.mm, "mm_struct.context.vdso") = start;
         if (is_code)
@@ -76,8 +77,6 @@ static inline void traced_map(Traced *traced)
                 "vm_area_struct.vm_flags") = 1;
         else
             guest_map_pages(guest, &traced->process, file.contents, start, size_bytes);
-        if (!traced->program.file)
-            traced->program = file;
         before = file;
     }
 }

@@ -201,6 +201,18 @@ Test(user_stacks, stop_short_where_nothing_is_proved)
     assert_stack(run, snapshot, "...");
 }
 
+Test(user_stacks, outlast_their_thread_while_its_process_runs)
+{
+    g_autoptr(Run) run = run_new("");
+    KpSnapshot *snapshot = &run->snapshot.header;
+
+    *guest_member(run->guest, snapshot->mm, "mm_struct.owner") = snapshot->task;
+    snapshot->task = guest_allocate(run->guest, 64);
+    assert_stack(run, snapshot, MAIN_STACK);
+    snapshot->guest_pid++;
+    assert_stack(run, snapshot, "...");
+}
+
 Test(user_stacks, end_at_a_library_that_has_been_replaced)
 {
     g_autoptr(Run) run = run_new("");
@@ -225,6 +237,12 @@ Test(user_stacks, a_kernel_sample_has_the_stack_that_entered_the_kernel)
     run->snapshot.header.flags |= KP_SNAPSHOT_USER_IS_SAVED;
     kp_programs_unwind_entry(run->reader->programs, &run->snapshot.header, &callers);
     assert_callers(run, &callers, "leaf " MAIN_STACK);
+
+    /* In exec, the new program maps neither the old one's code nor its stack. */
+    KpSnapshot in_exec = run->snapshot.header;
+    in_exec.user.physical_ip = in_exec.user.stack.size_bytes = 0;
+    kp_programs_unwind_entry(run->reader->programs, &in_exec, &callers);
+    assert_callers(run, &callers, "...");
 
     /* On Intel a user sample can come with the registers of an earlier entry. */
     run->snapshot.header.ip = run->snapshot.header.user.ip;
@@ -274,6 +292,7 @@ static void compare_function(KpElfImage *image, KpCodeReader *reader, KpFunction
             !kp_eh_frame_rules(image, point.address - point.is_return_address, &truth))
             continue;
         tally->n_compared++;
+        kp_code_reader_start_batch(reader);
         if (kp_code_reader_rules(reader, &point, &found) && found.cfa.base == truth.cfa.base)
             ++*(found.cfa.offset == truth.cfa.offset ? &tally->n_equal : &tally->n_wrong);
     }

@@ -43,7 +43,7 @@ machine_clear() {
     mkdir -p "$state/shared"
 }
 
-# machine_start ARCH BOOT-DIR ROOT-DIR KERNEL-ARGUMENTS CPU-FLAGS
+# machine_start ARCH BOOT-DIR ROOT-DIR KERNEL-ARGUMENTS CPU-FLAGS CPUS
 machine_start() {
     local console disk qemu=("$emulator/loader" --library-path "$emulator/libraries")
     case $1 in
@@ -69,7 +69,7 @@ machine_start() {
     # The code cache is large because flushing it stops the CPUs: see machine_pause.
     TMPDIR=$state QEMU_MODULE_DIR=$emulator/libraries/qemu "${qemu[@]}" \
         -L "$emulator/usr/share/qemu" -L "$emulator/usr/share/seabios" \
-        -accel "tcg,thread=multi,tb-size=1280" -smp 2 -m 2560M \
+        -accel "tcg,thread=multi,tb-size=1280" -smp "$6" -m 2560M \
         -nodefaults -display none -no-reboot -daemonize -pidfile "$state/pid" \
         -D "$state/emulator.log" -d cpu_reset \
         -kernel "$2/vmlinuz" -initrd "$2/initrd" \

@@ -137,8 +137,9 @@ static KpAddressSpace *get_space(KpAddressSpaces *spaces, const KpSnapshot *snap
 {
     void *key = GSIZE_TO_POINTER(snapshot->mm);
     KpAddressSpace *space = g_hash_table_lookup(spaces->spaces, key);
+    uint64_t task = kp_process_find_thread(spaces->data, snapshot);
 
-    if (!kp_process_still_runs(spaces->data, snapshot))
+    if (!task)
         return NULL;
     if (!space) {
         space =
@@ -159,7 +160,7 @@ static KpAddressSpace *get_space(KpAddressSpaces *spaces, const KpSnapshot *snap
         !kp_process_paging(spaces->data, space->mm, &space->paging))
         return NULL;
     space->batch = spaces->batch;
-    space->task = snapshot->task;
+    space->task = task;
     return space;
 }
 
@@ -255,6 +256,10 @@ static void update_perf_map(KpAddressSpace *space)
         g_clear_pointer(&space->perf_map, kp_perf_map_free);
     if (!is_open)
         return;
+    if (kp_address_spaces_size_bytes(spaces) > KP_MAX_TABLES_BYTES) {
+        g_clear_pointer(&space->perf_map, kp_perf_map_free);
+        return;
+    }
     space->perf_map = space->perf_map ?: kp_perf_map_new(spaces->records);
     space->perf_map_cache = growing.cache;
     kp_perf_map_update(space->perf_map, &growing.bytes, identity.size_bytes);
@@ -306,7 +311,7 @@ static void look_for_jvm(KpAddressSpace *space)
     uint64_t address = kp_process_find_library(spaces->data, space->mm, "libjvm.so");
     const Mapped *mapped = address ? find_mapped(space, address) : NULL;
     if (!mapped || !mapped->file ||
-        !find_in_file(mapped->file, offset_in_file(mapped, address), &code) || !code.bytes)
+        !find_in_file(mapped->file, offset_in_file(mapped, address), &code) || !code.file->symbols)
         return;
 
     KpRuntime runtime = runtime_in(space, &code, address);
@@ -329,7 +334,7 @@ static void look_for_python(KpAddressSpace *space, const KpCode *code, uint64_t 
 {
     const char *name = code->file->name;
 
-    if (space->python || !code->bytes ||
+    if (space->python || !code->file->symbols ||
         !(g_str_has_prefix(name, "python") || g_str_has_prefix(name, "libpython")) ||
         !kp_backoff_try(&space->python_tries, space->spaces->batch))
         return;

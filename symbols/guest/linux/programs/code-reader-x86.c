@@ -7,6 +7,7 @@
 #include "symbols/guest/linux/programs/x86-step.h"
 
 #define MAX_INSTRUCTIONS 20000
+#define MAX_INSTRUCTIONS_PER_BATCH 4000000
 #define MAX_EPILOGUE_INSTRUCTIONS 8
 #define MAX_INSTRUCTIONS_BEFORE_PUSH 5
 #define MAX_PROLOGUE_DISTANCE 65536
@@ -18,6 +19,7 @@ struct KpCodeReader {
     KpX86Decoder *decoder;
     GArray *waiting;     /* KpX86Path: the branches that are still to be followed. */
     GHashTable *visited; /* Addresses. */
+    uint64_t n_decoded;  /* In this batch. */
 };
 
 typedef struct {
@@ -32,6 +34,18 @@ KpCodeReader *kp_code_reader_new(void)
 {
     return KP_NEW((KpCodeReader){kp_x86_decoder_new(), g_array_new(false, false, sizeof(KpX86Path)),
                                  g_hash_table_new(NULL, NULL)});
+}
+
+void kp_code_reader_start_batch(KpCodeReader *reader)
+{
+    reader->n_decoded = 0;
+}
+
+static KpX86Flow step(KpCodeReader *reader, KpSparseBytes *code, KpX86Path *path, uint64_t *target)
+{
+    return reader->n_decoded++ < MAX_INSTRUCTIONS_PER_BATCH
+               ? kp_x86_step(reader->decoder, code, path, target)
+               : KP_FLOW_LOST;
 }
 
 static KpX86Path path_from(uint64_t address)
@@ -121,7 +135,7 @@ static KpX86Flow follow(Search *search)
         if (g_hash_table_size(reader->visited) == MAX_INSTRUCTIONS ||
             !g_hash_table_add(reader->visited, GSIZE_TO_POINTER(path->address)))
             return KP_FLOW_LOST;
-        flow = kp_x86_step(reader->decoder, search->point->code, path, &target);
+        flow = step(reader, search->point->code, path, &target);
         if (flow == KP_FLOW_CALL && !pass_call(search))
             return KP_FLOW_LOST;
         path->has_branched |= flow == KP_FLOW_BRANCH || flow == KP_FLOW_SWITCH;
@@ -219,7 +233,7 @@ bool kp_code_reader_epilogue_rules(KpCodeReader *reader, const KpResumePoint *po
 
     for (int i = 0;
          i < MAX_EPILOGUE_INSTRUCTIONS && (flow == KP_FLOW_NEXT || flow == KP_FLOW_BRANCH); i++)
-        flow = kp_x86_step(reader->decoder, point->code, &path, &target);
+        flow = step(reader, point->code, &path, &target);
     return flow == KP_FLOW_RETURN && rules_at_return(&path, rules);
 }
 
@@ -235,7 +249,7 @@ static bool is_prologue(KpCodeReader *reader, KpSparseBytes *code, uint64_t star
          i++) {
         if (push[0] == 0x53 || push[0] == 0x55 || (push[0] == 0x41 && (push[1] | 3) == 0x57))
             return true;
-        if (kp_x86_step(reader->decoder, code, &path, &target) != KP_FLOW_NEXT)
+        if (step(reader, code, &path, &target) != KP_FLOW_NEXT)
             break;
     }
     return false;

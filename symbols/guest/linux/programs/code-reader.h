@@ -18,6 +18,8 @@ typedef struct {
 } KpResumePoint;
 
 KpCodeReader *kp_code_reader_new(void);
+/* Renews the number of instructions that it may decode, past which it finds no rules. */
+void kp_code_reader_start_batch(KpCodeReader *reader);
 /* False if the code does not prove where the return address is. */
 bool kp_code_reader_rules(KpCodeReader *reader, const KpResumePoint *point, KpFrameRules *rules);
 /* The same, but only if the next few instructions return. */

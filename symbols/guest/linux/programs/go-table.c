@@ -26,6 +26,14 @@ typedef struct {
     uint32_t frame_sizes;
 } Details;
 
+/* The runtime's `moduledata`, from its second word on. Each array is a Go slice. */
+typedef struct {
+    uint64_t names[3], units[3], files[3], values[3], details[3], functions[3];
+    uint64_t buckets, first_pc, last_pc, text;
+} Module;
+
+typedef bool (*WordTest)(KpGoTable *table, KpElfImage *image, uint64_t address, uint64_t word);
+
 /* Go's linker writes a note of its own near the ELF header. */
 static bool is_go(const KpElfImage *image)
 {
@@ -36,6 +44,46 @@ static bool is_go(const KpElfImage *image)
                   sizeof(note));
 }
 
+/* The table follows the constants, so the search goes backwards. */
+static bool search_segment(KpElfImage *image, const Elf64_Phdr *segment, WordTest is_wanted,
+                           KpGoTable *table)
+{
+    uint64_t words[KP_PAGE_BYTES / sizeof(uint64_t)];
+    uint64_t end = segment->p_vaddr + MIN(segment->p_filesz, MAX_SEARCHED_BYTES);
+
+    for (uint64_t start; end > segment->p_vaddr; end = start) {
+        start = MAX((end - 1) / KP_PAGE_BYTES * KP_PAGE_BYTES, segment->p_vaddr);
+        if (!kp_sparse_read(&image->loaded, start, words, end - start))
+            continue;
+        for (size_t i = (end - start) / sizeof(*words); i-- > 0;)
+            if (is_wanted(table, image, start + i * sizeof(*words), words[i]))
+                return true;
+    }
+    return false;
+}
+
+/* Searches the segments whose flags, but for the right to read, are these. */
+static bool search(KpGoTable *table, KpElfImage *image, uint32_t flags, WordTest is_wanted)
+{
+    KP_EACH_SEGMENT (segment, image)
+        if (segment->p_type == PT_LOAD && (segment->p_flags & ~PF_R) == flags &&
+            search_segment(image, segment, is_wanted, table))
+            return true;
+    return false;
+}
+
+/* The runtime's `moduledata` points to the table's parts, and tells where the code starts. */
+static bool take_module(KpGoTable *table, KpElfImage *image, uint64_t address, uint64_t word)
+{
+    Module module;
+
+    if (word != table->names || !kp_sparse_read(&image->loaded, address, &module, sizeof(module)) ||
+        module.values[0] != table->values || module.functions[0] != table->functions)
+        return false;
+    table->text = module.text;
+    return true;
+}
+
 static bool read_header(KpGoTable *table, KpElfImage *image, uint64_t address)
 {
     Header header;
@@ -44,7 +92,7 @@ static bool read_header(KpGoTable *table, KpElfImage *image, uint64_t address)
         header.pointer_bytes != sizeof(uint64_t) || header.n_functions >= INT32_MAX ||
         header.names - sizeof(header) > 64 || header.units < header.names ||
         header.files < header.units || header.values < header.files ||
-        header.functions < header.values || !kp_elf_image_code_left(image, header.text))
+        header.functions < header.values)
         return false;
     *table = (KpGoTable){header.text,
                          address + header.names,
@@ -53,7 +101,9 @@ static bool read_header(KpGoTable *table, KpElfImage *image, uint64_t address)
                          (uint32_t)header.n_functions,
                          header.instruction_bytes,
                          header.magic == MAGIC_1_18 ? 37 : 41};
-    return true;
+    /* From Go 1.26 the header leaves out where the code starts. */
+    return (table->text || search(table, image, PF_W, take_module)) &&
+           kp_elf_image_code_left(image, table->text);
 }
 
 /* Returns the address of the details, or 0. */
@@ -92,32 +142,18 @@ static bool is_own(const KpGoTable *table, KpElfImage *image)
            table->text + (uint32_t)details.start == entry_point;
 }
 
-/* The table follows the constants, so the search goes backwards. */
-static bool search_segment(KpGoTable *table, KpElfImage *image, const Elf64_Phdr *segment)
+static bool take_header(KpGoTable *table, KpElfImage *image, uint64_t address, uint64_t word)
 {
-    uint64_t words[KP_PAGE_BYTES / sizeof(uint64_t)];
-    uint64_t end = segment->p_vaddr + MIN(segment->p_filesz, MAX_SEARCHED_BYTES);
-
-    for (uint64_t start; end > segment->p_vaddr; end = start) {
-        start = MAX((end - 1) / KP_PAGE_BYTES * KP_PAGE_BYTES, segment->p_vaddr);
-        if (!kp_sparse_read(&image->loaded, start, words, end - start))
-            continue;
-        for (size_t i = (end - start) / sizeof(*words); i-- > 0;)
-            if (((uint32_t)words[i] == MAGIC_1_18 || (uint32_t)words[i] == MAGIC_1_20) &&
-                read_header(table, image, start + i * sizeof(*words)) && is_own(table, image))
-                return true;
-    }
-    return false;
+    return ((uint32_t)word == MAGIC_1_18 || (uint32_t)word == MAGIC_1_20) &&
+           read_header(table, image, address) && is_own(table, image);
 }
 
+/* A position-independent program has the table among its data, and GNU ld can put it after code. */
 bool kp_go_table_read(KpGoTable *table, KpElfImage *image)
 {
-    if (!is_go(image))
+    if (!is_go(image) || search(table, image, 0, take_header) ||
+        search(table, image, PF_W, take_header) || search(table, image, PF_X, take_header))
         return true;
-    KP_EACH_SEGMENT (segment, image)
-        if (segment->p_type == PT_LOAD && !kp_is_code_segment(segment) &&
-            search_segment(table, image, segment))
-            return true;
     *table = (KpGoTable){0};
     return false;
 }

@@ -6,12 +6,6 @@
 #define SP_AT_CALL ((uint64_t)-16)
 #define METHOD ((uint64_t)-24)
 
-static KpFrameRules fixed_frame_rules(uint64_t frame_bytes, KpRule fp)
-{
-    return (KpFrameRules){kp_rule(KP_CFI_SP, frame_bytes, KP_RULE_VALUE), fp,
-                          kp_rule(KP_BASE_CFA, (uint64_t)-8, KP_RULE_LOADED)};
-}
-
 static bool find_fixed_frame(const KpJavaCode *code, KpCodeReader *reader,
                              const KpResumePoint *point, uint64_t sp, KpFrameRules *rules)
 {
@@ -20,28 +14,27 @@ static bool find_fixed_frame(const KpJavaCode *code, KpCodeReader *reader,
     if (!point->is_return_address && point->address < code->body)
         return kp_code_reader_rules_from(reader, point, code->start, rules);
     /* A frame is aligned, so a word that an intrinsic has pushed shows in the stack pointer. */
-    *rules =
-        fixed_frame_rules(code->frame_bytes + (point->is_return_address ? 0 : sp % FRAME_ALIGNMENT),
-                          kp_rule(KP_BASE_CFA, (uint64_t)-16, KP_RULE_LOADED));
+    uint64_t pushed_bytes = point->is_return_address ? 0 : sp % FRAME_ALIGNMENT;
+    *rules = (KpFrameRules){kp_rule(KP_CFI_SP, code->frame_bytes + pushed_bytes, KP_RULE_VALUE),
+                            kp_rule(KP_BASE_CFA, (uint64_t)-16, KP_RULE_LOADED),
+                            kp_rule(KP_BASE_CFA, (uint64_t)-8, KP_RULE_LOADED)};
     return true;
 }
 
 bool kp_java_rules(const KpJavaCode *code, KpCodeReader *reader, const KpResumePoint *point,
                    uint64_t sp, KpFrameRules *rules)
 {
-#ifdef __aarch64__
-    return false;
-#endif
     switch (code->kind) {
     case KP_JAVA_INTERPRETER:
         /* It grows its caller's frame, so a compiled caller needs the stack pointer from before. */
         *rules = kp_frame_pointer_rules();
         rules->cfa = kp_rule(KP_CFI_FP, CALLERS_SP, KP_RULE_LOADED);
+        rules->loses_sp = false;
         return true;
     case KP_JAVA_FIXED_FRAME:
         return find_fixed_frame(code, reader, point, sp, rules);
     case KP_JAVA_DISPATCH:
-        *rules = fixed_frame_rules(sizeof(uint64_t), kp_rule(KP_CFI_FP, 0, KP_RULE_VALUE));
+        *rules = kp_frameless_rules();
         return true;
     default:
         return kp_code_reader_rules(reader, point, rules);

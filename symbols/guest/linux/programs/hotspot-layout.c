@@ -22,6 +22,7 @@ static const struct {
     size_t member;
 } wanted[] = {
     {"CodeCache", "_heaps", MEMBER(heaps)},
+    {"CodeCache", "_heap", MEMBER(heaps)},
     {"GrowableArrayBase", "_len", MEMBER(array_length)},
     {"GenericGrowableArray", "_len", MEMBER(array_length)},
     {"GrowableArray<int>", "_data", MEMBER(array_items)},
@@ -64,6 +65,8 @@ static void take(KpHotSpotLayout *layout, const char *type, const char *field, u
         if (!g_str_equal(type, wanted[row].type) || g_strcmp0(field, wanted[row].field) != 0)
             continue;
         *member_of(layout, row) = value;
+        if (wanted[row].member == MEMBER(heaps))
+            layout->has_one_heap = g_strcmp0(field, "_heap") == 0;
         if (wanted[row].member == MEMBER(blob_code))
             layout->has_code_offset = g_strcmp0(field, "_code_offset") == 0;
     }

@@ -8,11 +8,12 @@
 
 /* Addresses of variables, offsets of members, and sizes of types. */
 typedef struct {
+    bool has_one_heap; /* In Java 8 `heaps` leads to a heap, and not to an array of them. */
     uint64_t heaps, array_length, array_items;
     uint64_t heap_memory, heap_segments, heap_segment_shift, space_low, space_high;
     uint64_t block_bytes, block_is_used;
     uint64_t blob_name, blob_size, blob_frame_words, blob_frame_complete, blob_method;
-    uint64_t blob_code; /* A pointer, or from Java 23 an offset. */
+    uint64_t blob_code; /* A pointer, or in Java 8 and from Java 23 an offset. */
     bool has_code_offset;
     uint64_t interpreter, queue_buffer;
     uint64_t method_constant_part, method_pool, method_name_index;

@@ -86,6 +86,10 @@ static uint64_t find_in_heap(const KpHotSpot *jvm, uint64_t heap, uint64_t addre
 static uint64_t find_blob(const KpHotSpot *jvm, uint64_t address)
 {
     uint64_t heaps = kp_sparse_word(jvm->memory, jvm->layout.heaps, 0);
+
+    if (jvm->layout.has_one_heap)
+        return find_in_heap(jvm, heaps, address);
+
     uint64_t items = WORD(jvm, heaps, array_items);
     uint32_t n_heaps = MIN(NUMBER(jvm, heaps, array_length, uint32_t), MAX_HEAPS);
     uint64_t blob = 0;

@@ -111,16 +111,25 @@ uint64_t kp_process_find_library(KpKernelData *data, uint64_t mm, const char *na
     return 0;
 }
 
-bool kp_process_still_runs(KpKernelData *data, const KpSnapshot *snapshot)
+static bool is_in_process(KpKernelData *data, uint64_t task, const KpSnapshot *snapshot)
 {
-    uint64_t leader = kp_member_follow(data, snapshot->task, "task_struct.group_leader");
+    uint64_t leader = kp_member_follow(data, task, "task_struct.group_leader");
     char comm[KP_GUEST_COMM_BYTES + 1];
 
     kp_text_read(data, kp_field(data, leader, "task_struct.comm").address, comm, sizeof(comm));
-    return kp_member_follow(data, snapshot->task, "task_struct.mm") == snapshot->mm &&
-           kp_member_read(data, snapshot->task, "task_struct.tgid") ==
-               (uint32_t)snapshot->guest_pid &&
+    return kp_member_follow(data, task, "task_struct.mm") == snapshot->mm &&
+           kp_member_read(data, task, "task_struct.tgid") == (uint32_t)snapshot->guest_pid &&
            strncmp(comm, snapshot->guest_comm, KP_GUEST_COMM_BYTES) == 0;
+}
+
+uint64_t kp_process_find_thread(KpKernelData *data, const KpSnapshot *snapshot)
+{
+    if (is_in_process(data, snapshot->task, snapshot))
+        return snapshot->task;
+
+    /* The sampled thread may have ended while its process runs on. */
+    uint64_t owner = kp_member_follow(data, snapshot->mm, "mm_struct.owner");
+    return is_in_process(data, owner, snapshot) ? owner : 0;
 }
 
 bool kp_process_paging(KpKernelData *data, uint64_t mm, KpPaging *paging)
@@ -135,6 +144,20 @@ bool kp_process_paging(KpKernelData *data, uint64_t mm, KpPaging *paging)
     return true;
 }
 
+/* An overlay's file has no pages. Its private data is the real file or, from Linux 6.13, starts
+ * with a pointer to that. */
+static uint64_t find_real_file(KpKernelData *data, uint64_t file, const char *name)
+{
+    uint64_t private_data = kp_member_follow(data, file, "file.private_data");
+    const uint64_t candidates[] = {private_data, kp_pointer_read(data, private_data)};
+    char found[KP_GUEST_FILE_BYTES];
+
+    for (size_t i = 0; i < G_N_ELEMENTS(candidates); i++)
+        if (kp_file_name(data, candidates[i], found) && g_str_equal(found, name))
+            return candidates[i];
+    return file;
+}
+
 uint64_t kp_process_find_open_file(KpKernelData *data, uint64_t task, const char *pattern)
 {
     uint64_t table = kp_member_follow(data, kp_member_follow(data, task, "task_struct.files"),
@@ -147,7 +170,7 @@ uint64_t kp_process_find_open_file(KpKernelData *data, uint64_t task, const char
         uint64_t file = kp_pointer_read(data, files + fd * sizeof(file));
 
         if (kp_file_name(data, file, name) && g_pattern_match_simple(pattern, name))
-            return file;
+            return find_real_file(data, file, name);
     }
     return 0;
 }

@@ -21,8 +21,8 @@ typedef struct {
 bool kp_process_find_area(KpKernelData *data, uint64_t mm, uint64_t address, KpArea *area);
 /* An address in the code of the mapped file with this base name; or 0. */
 uint64_t kp_process_find_library(KpKernelData *data, uint64_t mm, const char *name);
-/* False once the snapshot's task has ended, or has called exec. */
-bool kp_process_still_runs(KpKernelData *data, const KpSnapshot *snapshot);
+/* Returns a task of the snapshot's process; or 0 once that has ended, or has called exec. */
+uint64_t kp_process_find_thread(KpKernelData *data, const KpSnapshot *snapshot);
 /* The page tables of its user mode. */
 bool kp_process_paging(KpKernelData *data, uint64_t mm, KpPaging *paging);
 /* The struct file of the first of a task's open files whose name matches the pattern; or 0. */

@@ -231,7 +231,7 @@ static void read_what_is_missing(KpProgramFile *file, uint64_t offset)
         return;
     if (!file->image && (file->image = kp_elf_image_new(&file->bytes)))
         file->number = 0;
-    if (file->image && read_tables(file, offset))
+    if (file->image && file->files->size_bytes <= KP_MAX_TABLES_BYTES && read_tables(file, offset))
         file->tries.next_batch = UINT64_MAX;
 }
 
@@ -251,12 +251,15 @@ static bool find_function(KpProgramFile *file, uint64_t address, KpFunction *fun
     KpFunction found;
 
     *function = (KpFunction){0};
-    if (kp_elf_symbols_find(file->symbols, address, &found) ||
-        kp_go_table_find(&file->go, file->image, address, &found) ||
-        kp_eh_frame_find(file->image, address, &found)) {
-        kp_program_records_add_function(file->files->records, file->number, &found);
+    if (file->symbols && kp_elf_symbols_find(file->symbols, address, &found))
         *function = found;
-    }
+    /* A symbol can be in the cache without its name. */
+    if (!function->name && kp_go_table_find(&file->go, file->image, address, &found))
+        *function = found;
+    if (!function->size_bytes && kp_eh_frame_find(file->image, address, &found))
+        *function = found;
+    if (function->size_bytes)
+        kp_program_records_add_function(file->files->records, file->number, function);
 
     g_autofree char *name = g_steal_pointer(&function->name);
     return name != NULL;

@@ -7,6 +7,10 @@
 #include "symbols/guest/linux/programs/page-cache.h"
 #include "symbols/guest/linux/programs/program-records.h"
 
+/* Past this no more tables are read. The next batch forgets all files and processes, and reads
+ * those again that still run. */
+#define KP_MAX_TABLES_BYTES (192 * KP_MIB)
+
 typedef struct KpProgramFiles KpProgramFiles;
 
 /* What was missing is read again after ever more batches. */

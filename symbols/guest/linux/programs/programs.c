@@ -2,9 +2,6 @@
 
 #include "symbols/guest/linux/programs/tick-stacks.h"
 
-/* Past this, all files and processes are forgotten, and those that still run are read again. */
-#define MAX_TABLES_BYTES (192 * KP_MIB)
-
 struct KpPrograms {
     KpProgramsOptions options;
     KpKernelData data;
@@ -40,7 +37,7 @@ KpPrograms *kp_programs_new(const KpLinux *kernel, const KpProgramsOptions *opti
 
 void kp_programs_start_batch(KpPrograms *programs)
 {
-    if (kp_address_spaces_size_bytes(programs->spaces) > MAX_TABLES_BYTES)
+    if (kp_address_spaces_size_bytes(programs->spaces) > KP_MAX_TABLES_BYTES)
         start_afresh(programs);
     kp_address_spaces_start_batch(programs->spaces);
     kp_walk_plan_start_batch(&programs->plan);
@@ -78,7 +75,9 @@ void kp_programs_unwind_entry(KpPrograms *programs, const KpSnapshot *snapshot,
     KpCode code;
 
     kp_user_callers_clear(callers);
+    /* During exec the saved registers are the old program's, and the new one maps neither. */
     if (!programs->finder || !(snapshot->flags & KP_SNAPSHOT_USER_IS_SAVED) ||
+        (!snapshot->user.physical_ip && !snapshot->user.stack.size_bytes) ||
         !kp_address_spaces_find(programs->spaces, snapshot, &snapshot->user, &code, &space))
         return;
     kp_user_callers_add(callers, code.program_address);

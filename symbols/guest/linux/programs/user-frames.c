@@ -14,6 +14,8 @@
 #define MAX_FUNCTION_BYTES 65536
 #define MAX_TRIED_STARTS 8
 #define STACK_ALIGNMENT 16
+/* A search can fail for its stack's sake, so an address gets a few in each batch. */
+#define MAX_FAILURES 4
 
 /* How to leave the frame at an address. */
 typedef struct {
@@ -22,6 +24,10 @@ typedef struct {
     uint64_t batch; /* What was not found, and a JVM's code, hold only for this batch. */
     KpFrameRules rules;
     bool has_rules;
+    uint8_t n_failures;
+    /* Rules that assume where their function starts are checked against each stack. */
+    bool is_likely_start;
+    uint64_t start;
 } Known;
 
 struct KpFrameFinder {
@@ -41,6 +47,7 @@ KpFrameFinder *kp_frame_finder_new(void)
 void kp_frame_finder_start_batch(KpFrameFinder *finder)
 {
     finder->batch++;
+    kp_code_reader_start_batch(finder->reader);
 }
 
 bool kp_code_ends_call(const KpCode *code, uint64_t *target)
@@ -85,34 +92,42 @@ static KpResumePoint resume_point(const KpUserWalk *walk)
 
 /* Whether the function can start there: its frame then ends in the return address of a call to it.
  * With `is_likely_start`, that call can also go through a pointer or another function. */
-static bool try_start(const KpUserWalk *walk, uint64_t start, bool is_likely_start,
-                      KpFrameRules *rules)
+static bool start_fits(const KpUserWalk *walk, const Known *known)
 {
-    KpResumePoint point = resume_point(walk);
     KpCfiFrame caller = walk->frame;
     uint64_t target;
     KpCode call;
 
-    if (!kp_code_reader_rules_from(walk->finder->reader, &point, start, rules) ||
-        !kp_frame_step(rules, &walk->stack, &caller) || !find_call(walk, caller.pc, &call, &target))
+    if (!kp_frame_step(&known->rules, &walk->stack, &caller) ||
+        !find_call(walk, caller.pc, &call, &target))
         return false;
-    if (call.file == walk->code.file && target == start)
+    if (call.file == walk->code.file && target == known->start)
         return true;
     /* A compiler moves a function's unlikely parts away, and the tables take each for a function.
      * Those make calls without first aligning the stack, which a real function must do. */
-    return is_likely_start &&
+    return known->is_likely_start &&
            (caller.registers[KP_CFI_SP] - walk->frame.registers[KP_CFI_SP]) % STACK_ALIGNMENT == 0;
 }
 
+static bool try_start(const KpUserWalk *walk, uint64_t start, bool is_likely_start, Known *known)
+{
+    KpResumePoint point = resume_point(walk);
+
+    known->start = start;
+    known->is_likely_start = is_likely_start;
+    return kp_code_reader_rules_from(walk->finder->reader, &point, start, &known->rules) &&
+           start_fits(walk, known);
+}
+
 /* For a function that never returns, or does so only through tables that were not understood. */
-static bool find_rules_from_start(const KpUserWalk *walk, KpFrameRules *rules)
+static bool find_rules_from_start(const KpUserWalk *walk, Known *known)
 {
     const KpCfiStack *stack = &walk->stack;
     uint64_t at = walk->frame.registers[KP_CFI_SP] - stack->start;
     unsigned n_tried = 0;
 
     if (walk->code.function.size_bytes)
-        return try_start(walk, walk->code.function.start, !walk->frame.interrupted, rules);
+        return try_start(walk, walk->code.function.start, !walk->frame.interrupted, known);
     for (; at < stack->size_bytes && stack->size_bytes - at >= sizeof(uint64_t) &&
            n_tried < MAX_TRIED_STARTS;
          at += sizeof(uint64_t)) {
@@ -125,7 +140,7 @@ static bool find_rules_from_start(const KpUserWalk *walk, KpFrameRules *rules)
             !find_call(walk, word, &call, &target) || call.file != walk->code.file ||
             walk->code.address - target > MAX_FUNCTION_BYTES)
             continue;
-        if (try_start(walk, target, false, rules))
+        if (try_start(walk, target, false, known))
             return true;
         n_tried++;
     }
@@ -133,12 +148,12 @@ static bool find_rules_from_start(const KpUserWalk *walk, KpFrameRules *rules)
 }
 
 /* For a function that is called through a pointer, and leaves by jumps through pointers. */
-static bool find_rules_from_prologue(const KpUserWalk *walk, KpFrameRules *rules)
+static bool find_rules_from_prologue(const KpUserWalk *walk, Known *known)
 {
     KpResumePoint point = resume_point(walk);
     uint64_t start = kp_code_reader_find_prologue(walk->finder->reader, &point);
 
-    return start && try_start(walk, start, true, rules);
+    return start && try_start(walk, start, true, known);
 }
 
 static bool is_entry_code(const KpUserWalk *walk)
@@ -148,8 +163,9 @@ static bool is_entry_code(const KpUserWalk *walk)
            walk->code.file->image->header.e_entry;
 }
 
-static bool find_rules_in_file(const KpUserWalk *walk, KpFrameRules *rules)
+static bool find_rules_in_file(const KpUserWalk *walk, Known *known)
 {
+    KpFrameRules *rules = &known->rules;
     KpProgramFile *file = walk->code.file;
     KpResumePoint point = resume_point(walk);
 
@@ -163,7 +179,7 @@ static bool find_rules_in_file(const KpUserWalk *walk, KpFrameRules *rules)
         return true;
     }
     return kp_code_reader_rules(walk->finder->reader, &point, rules) ||
-           find_rules_from_start(walk, rules) || find_rules_from_prologue(walk, rules);
+           find_rules_from_start(walk, known) || find_rules_from_prologue(walk, known);
 }
 
 static bool leads_to_call(const KpUserWalk *walk, const KpFrameRules *rules)
@@ -204,13 +220,18 @@ static const Known *find_rules(const KpUserWalk *walk)
     uint64_t key = (jvm_memory ? walk->code.address : walk->code.program_address) << 1 |
                    walk->frame.interrupted;
     Known *known = &finder->known[key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - N_KNOWN_BITS)];
+    bool is_same = known->key == key && known->jvm_memory == jvm_memory;
+    bool is_fresh = is_same && known->batch == finder->batch;
 
-    if (known->key == key && known->jvm_memory == jvm_memory &&
-        ((known->has_rules && !jvm_memory) || known->batch == finder->batch))
+    if (known->has_rules
+            ? (jvm_memory ? is_fresh : is_same) && (!known->start || start_fits(walk, known))
+            : is_fresh && known->n_failures == MAX_FAILURES)
         return known;
-    *known = (Known){key, jvm_memory, finder->batch};
-    known->has_rules = walk->code.file ? find_rules_in_file(walk, &known->rules)
-                                       : find_rules_in_jit(walk, &known->rules);
+    *known =
+        (Known){key, jvm_memory, finder->batch, .n_failures = is_fresh ? known->n_failures : 0};
+    known->has_rules =
+        walk->code.file ? find_rules_in_file(walk, known) : find_rules_in_jit(walk, &known->rules);
+    known->n_failures += !known->has_rules;
     return known;
 }
 
@@ -235,13 +256,25 @@ bool kp_user_walk_rules(const KpUserWalk *walk, KpFrameRules *rules)
     return known->has_rules;
 }
 
+/* Only arm64 loses the stack pointer. A frame that has stored x29 and x30 side by side points x29
+ * at them, which gives its address again. Compiled Java methods use x29 for other things. */
+static bool go_by_frame_pointer(const KpCode *code, KpFrameRules *rules)
+{
+    if (code->file && code->file->go.n_functions)
+        *rules = kp_frame_pointer_rules();
+    if (rules->cfa.base == KP_CFI_FP)
+        return true;
+    rules->cfa = kp_rule(KP_CFI_FP, -(uint64_t)rules->fp.offset, KP_RULE_VALUE);
+    return !code->java.kind && rules->fp.kind == KP_RULE_LOADED && rules->fp.base == KP_BASE_CFA &&
+           rules->return_address.offset - (int64_t)rules->fp.offset == sizeof(uint64_t);
+}
+
 bool kp_user_walk_step(KpUserWalk *walk, KpFrameRules rules)
 {
     uint64_t target;
 
-    /* Only arm64 loses the stack pointer, and every function there has a frame pointer. */
-    if (!(walk->frame.known >> KP_CFI_SP & 1))
-        rules = kp_frame_pointer_rules();
+    if (!(walk->frame.known >> KP_CFI_SP & 1) && !go_by_frame_pointer(&walk->code, &rules))
+        return false;
     if (!kp_frame_step(&rules, &walk->stack, &walk->frame) ||
         !kp_address_space_find(walk->space, walk->frame.pc - !walk->frame.interrupted, &walk->code))
         return false;

@@ -1,0 +1,60 @@
+# shellcheck shell=bash disable=SC2016 # jq expands these variables.
+# hosts: amd64-6.1+32cpus
+# The BPF tables and the rings, on a host with 32 CPUs that has room for 512.
+
+most() {
+    (borrow guest-stacks most "$@")
+}
+
+# start_vmms COUNT CPUS ARGUMENT...: sets `vmms` to their pids.
+start_vmms() {
+    local i
+    ln -sf "$(command -v vmm)" qemu
+    : >ready
+    vmms=()
+    for ((i = 0; i < $1; i++)); do
+        taskset -c "$2" ./qemu --names vcpu "${@:3}" >>ready &
+        vmms+=($!)
+    done
+    wait_for 100 has_lines ready "$1"
+}
+
+has_lines() {
+    (($(wc -l <"$1") >= $2))
+}
+
+# With this many threads, each CPU has an event and a ring, and the BPF program sees all tasks.
+test_stacks_from_the_rings_of_cpus() {
+    [[ $(</sys/devices/system/cpu/possible) == 0-511 ]]
+    start_vmms 100 0-31
+    guest pin vm2 30
+    guest pin vm3 31
+    guest load vm2 kernel
+    guest load vm3 user
+    kvmprof record -g --guest-tasks -F 49 -- sh -c 'ls -l /proc/$PPID/fd | grep -c perf_event >events; sleep 8'
+    (($(<events) == 32)) || fail "$(<events) events"
+    kvmprof report --format folded >all.folded
+    most all.folded 90 '^vm2;.*chacha_permute ' '^vm2;load-kernel;.*main;.*entry_SYSCALL_64.*;vfs_read;'
+    most all.folded 90 '^vm3;.*step_user ' '^vm3;load-user;.*main;'
+    ! grep -E '^vm2;.*step_user|^vm3;.*chacha_permute' all.folded || fail 'a sample went to another VM'
+    kvmprof report --format json >report.json
+    jq -c '{lost_samples, notes, samples: [.vms[].total_samples] | add}' report.json
+    check report.json '(.vms | length) == 103 and .lost_samples == 0 and all(.notes[]; test("lack their") | not)'
+}
+
+# The 110 VMs on one CPU make 11,990 pairs, which is more than a small host's table holds.
+test_every_wait_has_its_culprit() {
+    start_vmms 110 31 --spins 1000000 --cpuids 1000000
+    guest pin vm2 30
+    guest load vm2 user
+    kvmprof monitor --interval 1h 2>log &
+    wait_for 60 grep -q Serving log
+    kill -USR1 "${vmms[@]}"
+    sleep 15
+    borrow monitor scrape metrics.json
+    jq -c 'def sum(f): map(select(f).value) | add;
+        {waiting: sum(.name == "kvmprof_vcpu_seconds_total" and .part == "waiting"), blamed: sum(.culprit),
+         unblamed: sum(.name == "kvmprof_unblamed_seconds_total"), vm2: (sum(.culprit == "vm2") // 0)}' \
+        metrics.json | tee sums.json
+    check sums.json '.waiting > 1000 and .blamed > 0.9 * .waiting and .unblamed == 0 and .vm2 < 1'
+}
