@@ -18,6 +18,7 @@ typedef struct {
     GError *failure; /* Why the worker gave no answer. */
     bool wants_search;
     bool code_changed;
+    bool awaits_start;    /* The last search began before the VM had ever run. */
     uint64_t search_ns;   /* When the last search started. */
     uint64_t searched_ns; /* How long it took. */
     uint64_t pause_ns;    /* From its start to the earliest start of the next. */

@@ -1,6 +1,7 @@
 #include "src/guest/guest-kernels.h"
 
 #include "base/error.h"
+#include "kvm/vms/process.h"
 #include "src/guest/followed-guest.h"
 
 /* How often each guest's clock is read: less than any guest takes to reboot. */
@@ -46,7 +47,25 @@ static void free_guest(void *data)
 static bool is_due(const KpFollowedGuest *guest)
 {
     return guest->wants_search && !guest->worker && !kp_guest_has_result(guest) &&
+           !(guest->awaits_start && guest->problem) &&
            guest->search_ns + guest->pause_ns <= guest->owner->refresh_ns;
+}
+
+static bool has_run(const KpVm *vm)
+{
+    KpTaskStat stat;
+
+    return !vm->uses_kvm || !kp_process_stat(vm->record.pid, &stat) || stat.guest_ticks;
+}
+
+/* A VM that is restored or migrates in has only a part of its memory until it runs. */
+static void notice_start(KpFollowedGuest *guest, const KpVm *vm)
+{
+    if (!guest->awaits_start || !guest->problem || !guest->wants_search || !has_run(vm))
+        return;
+    guest->awaits_start = false;
+    guest->pause_ns = 0;
+    g_clear_error(&guest->problem);
 }
 
 static void on_worker(void *data);
@@ -60,6 +79,7 @@ static void start_search(KpFollowedGuest *guest, const KpVm *vm)
                           : kp_search_pause(guest->pause_ns, now_ns - guest->search_ns);
     guest->search_ns = now_ns;
     guest->wants_search = guest->code_changed = false;
+    guest->awaits_start = !guest->answer && !has_run(vm);
     /* The RAM is opened anew, since more may have been plugged in, or the policy changed. */
     kp_guest_ram_free(guest->ram);
     guest->ram = kp_guest_ram_open(vm, guest->owner->purposes, &guest->failure);
@@ -177,6 +197,7 @@ static void update(KpGuestKernels *kernels, bool with_checks)
             collect(guest);
         if (kp_guest_has_result(guest))
             take_result(guest);
+        notice_start(guest, vm);
         if (guest->answer && with_checks)
             kp_guest_check_watched_words(guest, vm);
         poll_guest(guest);

@@ -25,7 +25,7 @@ each_has_only_its_own_names() {
     most all.folded 90 "^$vm;first;.*inner_" 'inner_first'
     most all.folded 90 "^$vm;other;.*inner_" 'inner_other'
     most all.folded 90 "^$vm;(first|other);[^;]* " 'inner_'
-    ! grep -E "^$vm;(first;.*_other|other;.*_first)" all.folded || fail 'these names are wrong'
+    ! grep -E "^$vm;(first;.*er_other|other;.*er_first)" all.folded || fail 'these names are wrong'
 }
 
 test_a_process_that_calls_exec() {
@@ -47,7 +47,7 @@ test_code_that_is_replaced_at_its_address() {
     record
     most all.folded 65 "^$vm;first;" 'inner_first'
     most all.folded 18 "^$vm;first;" 'inner_other'
-    ! grep -E '_first;.*_other|_other;.*_first' all.folded || fail 'these stacks never ran'
+    ! grep -E 'er_first;.*er_other|er_other;.*er_first' all.folded || fail 'these stacks never ran'
 }
 
 # Each runs as /server with pid 1, from an overlay.

@@ -24,7 +24,7 @@ build_kernel() {
     echo "$release" >release
 
     # depmod reads every module, and most are for hardware that the lab lacks.
-    local useful='arch|virt|lib|block|crypto|fs/(ext4|jbd2|mbcache|9p|netfs|fscache|fuse|nfs|lockd)'
+    local useful='arch|virt|lib|block|crypto|fs/(ext4|jbd2|mbcache|9p|netfs|fscache|fuse|nfs|lockd|overlayfs)'
     useful+='|net/(9p|bridge|802|llc|core|sched|sunrpc)'
     useful+='|drivers/(virtio|vhost|block|char|crypto/ccp|md/dm-(mod|delay)|net/[^/]*$)'
     useful+='|drivers/(ata/(libata|ata_piix)|scsi/(scsi_(mod|common)|sd_mod))\.'
