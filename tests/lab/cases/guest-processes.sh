@@ -24,8 +24,10 @@ record() {
 each_has_only_its_own_names() {
     most all.folded 90 "^$vm;first;.*inner_" 'inner_first'
     most all.folded 90 "^$vm;other;.*inner_" 'inner_other'
-    most all.folded 90 "^$vm;(first|other);[^;]* " 'inner_'
     ! grep -E "^$vm;(first;.*er_other|other;.*er_first)" all.folded || fail 'these names are wrong'
+    kvmprof report --sort mode,symbol --limit 0 --format json >report.json
+    check report.json '.vms[0] | .samples.guest_user * 0.9
+        < (.symbols | map(select(.mode == "guest_user" and .symbol).samples) | add)'
 }
 
 test_a_process_that_calls_exec() {
@@ -38,7 +40,6 @@ test_processes_that_end_and_leave_their_pid_to_the_next() {
     start 'while :; do for name in first other; do echo 4999 >/proc/sys/kernel/ns_last_pid; ./$name 150; done; done'
     record
     each_has_only_its_own_names
-    kvmprof report --format json >report.json
     check report.json '[.vms[0].tasks[] | select(.comm | IN("first", "other")) | .pid] == [5000, 5000]'
 }
 
