@@ -120,10 +120,11 @@ static void on_record(void *data, const struct perf_event_header *record)
 
 void kp_probe_read(KpProbe *probe, KpProbeFunc each, void *data)
 {
+    const KpPlannedEvent *first = (const KpPlannedEvent *)probe->context->plan->events->data;
     Reading reading = {probe, each, data};
 
-    if (probe->ring.control)
-        probe->context->overflowed |= kp_ring_read(&probe->ring, on_record, &reading);
+    if (probe->ring.control && kp_ring_read(&probe->ring, on_record, &reading))
+        probe->context->hides_loss |= !(first->attr.read_format & PERF_FORMAT_LOST);
 }
 
 static void add_last_counts(const KpProbe *probe)

@@ -10,7 +10,7 @@ typedef struct {
     int epoll_fd;      /* Reports the `owner` of each probe whose ring is half full. */
     size_t ring_bytes; /* It shrinks if the kernel refuses rings of this size. */
     KpLossRecord loss; /* Reading a probe adds to it. */
-    bool overflowed;   /* Some ring has been full. */
+    bool hides_loss;   /* Some ring has been full, on a kernel that does not count what it lost. */
     /* For how long the events of the probes that were freed were on, and had a counter. */
     uint64_t enabled_ns;
     uint64_t running_ns;

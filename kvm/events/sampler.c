@@ -378,7 +378,7 @@ void kp_sampler_stop(KpSampler *sampler)
     switch_probes(sampler, false);
     kp_sampler_drain(sampler);
     /* Before Linux 6.0 the kernel says what a full ring lost only along with its next sample. */
-    if (sampler->context.overflowed) {
+    if (sampler->context.hides_loss) {
         switch_probes(sampler, true);
         g_usleep(20 * G_TIME_SPAN_MILLISECOND);
         switch_probes(sampler, false);
