@@ -77,7 +77,8 @@ KpGuestRam *kp_guest_ram_open(const KpVm *vm, KpReadPurpose purposes, GError **e
 
     if (!kp_policy_allows(KP_POLICY_PATH, purposes, error))
         return NULL;
-    if (kp_process_is_stuck(vm->record.pid)) {
+    g_auto(GStrv) words = kp_process_arguments_unless_stuck(vm->record.pid);
+    if (!words) {
         g_propagate_error(error, kp_timed_read_error());
         return NULL;
     }
@@ -85,7 +86,7 @@ KpGuestRam *kp_guest_ram_open(const KpVm *vm, KpReadPurpose purposes, GError **e
     ram->memory_fd = open_proc_file(vm->record.pid, "mem", error);
     if (ram->memory_fd >= 0)
         ram->pagemap_fd = open_pagemap(vm->record.pid, error);
-    if (ram->pagemap_fd < 0 || !kp_ram_map_find(&ram->map, vm, error))
+    if (ram->pagemap_fd < 0 || !kp_ram_map_find(&ram->map, vm, words, error))
         return NULL;
     log_once(vm, purposes);
     return g_steal_pointer(&ram);

@@ -299,40 +299,24 @@ void kp_ram_map_from_slots(KpRamMap *map, const KpRamSlot *slots, size_t n_slots
     }
 }
 
-/* Never use this for smaps, which walks all the VMM's page tables while holding its memory lock. */
-static char *read_proc_file(const KpVm *vm, const char *name, size_t *size_bytes, GError **error)
+bool kp_ram_map_find(KpRamMap *map, const KpVm *vm, char **argv, GError **error)
 {
-    g_autofree char *path = g_strdup_printf("/proc/%d/%s", vm->record.pid, name);
-    char *text = NULL;
+    /* Never read smaps, which walks all the VMM's page tables while holding its memory lock. */
+    g_autofree char *path = g_strdup_printf("/proc/%d/maps", vm->record.pid);
+    g_autofree char *maps = NULL;
 
-    if (!g_file_get_contents(path, &text, size_bytes, NULL))
-        kp_fail_file(error, "read", path);
-    return text;
-}
+    if (!g_file_get_contents(path, &maps, NULL, NULL))
+        return kp_fail_file(error, "read", path);
 
-bool kp_ram_map_find(KpRamMap *map, const KpVm *vm, GError **error)
-{
-    size_t size_bytes = 0;
-    g_autofree char *command = read_proc_file(vm, "cmdline", &size_bytes, error);
-    g_autofree char *maps = command ? read_proc_file(vm, "maps", NULL, error) : NULL;
-    if (!maps)
-        return false;
-
-    g_autoptr(GPtrArray) argv = g_ptr_array_new();
-    for (char *word = command; word < command + size_bytes; word += strlen(word) + 1)
-        g_ptr_array_add(argv, word);
-    g_ptr_array_add(argv, NULL);
-
-    char **words = (char **)argv->pdata;
-    g_autofree char *protection = machine_value(words, "confidential-guest-support");
-    g_autofree char *encryption = machine_value(words, "memory-encryption");
+    g_autofree char *protection = machine_value(argv, "confidential-guest-support");
+    g_autofree char *encryption = machine_value(argv, "memory-encryption");
     if (vm->record.encrypted || protection || encryption)
         return kp_fail(error, KP_ERROR_UNSUPPORTED,
                        "the guest's memory is encrypted, so it cannot be read\n"
                        "Use kvmprof why and kvmprof stat, which need no names.");
 
     g_autoptr(GError) cause = NULL;
-    kp_ram_map_infer(map, words, maps, &cause);
+    kp_ram_map_infer(map, argv, maps, &cause);
     g_autoptr(GArray) slots =
         vm->uses_kvm && !map->is_complete ? kp_memory_slots_read(vm->record.pid) : NULL;
     if (slots && slots->len > 0)

@@ -22,8 +22,9 @@ typedef struct {
     KpRamSlot slots[KP_MAX_RAM_SLOTS]; /* Ascending by `start`. Never device memory. */
 } KpRamMap;
 
-bool kp_ram_map_find(KpRamMap *map, const KpVm *vm, GError **error);
-/* The same from a VMM's arguments and the text of its /proc/PID/maps. */
+/* `argv` holds the VMM's arguments. */
+bool kp_ram_map_find(KpRamMap *map, const KpVm *vm, char **argv, GError **error);
+/* The same from those and the text of its /proc/PID/maps. */
 bool kp_ram_map_infer(KpRamMap *map, char **argv, const char *maps, GError **error);
 /* The same from KVM's memory slots, of which it keeps those that are RAM. */
 void kp_ram_map_from_slots(KpRamMap *map, const KpRamSlot *slots, size_t n_slots, const char *maps);

@@ -57,21 +57,20 @@ static CommandLine *take_command_line(pid_t pid)
     return line;
 }
 
-bool kp_process_is_stuck(pid_t pid)
+char **kp_process_arguments_unless_stuck(pid_t pid)
 {
     g_autofree CommandLine *line = take_command_line(pid);
+    if (!line)
+        return NULL;
 
-    return !line;
+    GPtrArray *words = g_ptr_array_new();
+    for (char *word = line->text; word[0] || word[1]; word += strlen(word) + 1)
+        g_ptr_array_add(words, g_strdup(word));
+    g_ptr_array_add(words, NULL);
+    return (char **)g_ptr_array_free(words, FALSE);
 }
 
 char **kp_process_arguments(pid_t pid)
 {
-    g_autofree CommandLine *line = take_command_line(pid);
-    GPtrArray *words = g_ptr_array_new();
-
-    for (char *word = line ? line->text : NULL; word && (word[0] || word[1]);
-         word += strlen(word) + 1)
-        g_ptr_array_add(words, g_strdup(word));
-    g_ptr_array_add(words, NULL);
-    return (char **)g_ptr_array_free(words, FALSE);
+    return kp_process_arguments_unless_stuck(pid) ?: g_new0(char *, 1);
 }
