@@ -153,7 +153,7 @@ static void find_storage(const Scan *scan, Disk *disk, const KpOpenFile *file,
     } else if (known) {
         disk->storage.name = g_strdup(known->storage);
     } else if (disk->nodes.driver) {
-        g_auto(GStrv) arguments = kp_process_arguments(pid);
+        g_auto(GStrv) arguments = kp_process_read_arguments(pid);
 
         disk->storage.name =
             kp_arguments_storage(arguments, disk->nodes.driver, disk->nodes.name, drive_id);
@@ -252,7 +252,7 @@ static bool scan_disks(KpVmDiskReader *reader, KpQemu *qemu, GError **error)
 
     g_autoptr(GPtrArray) earlier = reader->disks;
     if (!earlier) {
-        g_auto(GStrv) arguments = kp_process_arguments(kp_qemu_pid(qemu));
+        g_auto(GStrv) arguments = kp_process_read_arguments(kp_qemu_pid(qemu));
 
         reader->list.has_other_disks = kp_arguments_bypass_qemu(arguments);
     }

@@ -9,11 +9,16 @@
 #include "kvm/counter-growth.h"
 #include "kvm/procfs.h"
 
+/* The list has commas between its words, and ends at a colon. */
 static bool lists_cpu(const char *list)
 {
-    g_auto(GStrv) words = g_strsplit(list, ",", -1);
-
-    return g_strv_contains((const char *const *)words, "cpu");
+    for (size_t length;; list += length + 1) {
+        length = strcspn(list, ",:\n");
+        if (length == strlen("cpu") && g_str_has_prefix(list, "cpu"))
+            return true;
+        if (list[length] != ',')
+            return false;
+    }
 }
 
 KpCgroupMounts kp_cgroup_mounts_parse(const char *text)
@@ -47,15 +52,15 @@ void kp_cgroup_mounts_clear(KpCgroupMounts *mounts)
 
 char *kp_cgroup_parse(const char *text, bool v1)
 {
-    g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
-
-    for (char **line = lines; *line; line++) {
-        g_auto(GStrv) fields = g_strsplit(*line, ":", 3);
+    for (const char *line = text, *end; *line; line = end + (*end == '\n')) {
+        end = strchrnul(line, '\n');
+        const char *list = memchr(line, ':', end - line);
+        const char *path = list ? memchr(list + 1, ':', end - list - 1) : NULL;
 
         /* A cgroup outside this process's cgroup namespace starts with "/..". */
-        if (g_strv_length(fields) == 3 && (v1 ? lists_cpu(fields[1]) : !*fields[1]) &&
-            fields[2][0] == '/' && !g_str_has_prefix(fields[2], "/.."))
-            return g_strdup(fields[2]);
+        if (path && (v1 ? lists_cpu(list + 1) : path == list + 1) && path[1] == '/' &&
+            !g_str_has_prefix(path + 1, "/.."))
+            return g_strndup(path + 1, end - path - 1);
     }
     return NULL;
 }

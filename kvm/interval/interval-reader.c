@@ -375,6 +375,8 @@ KpIntervalReader *kp_interval_reader_new(const KpVms *vms, KpIntervalFlags flags
     intervals->host_settings.halt_poll_ns = halt_poll_ns;
     intervals->host_settings.cgroup_v1 = intervals->mounts.cpu_is_v1;
     intervals->host_settings.no_blame = start_blamer(intervals);
+    if (flags & KP_INTERVAL_ONLY_CHECK)
+        return intervals;
 
     g_autoptr(KpAttribution) attribution = attribution_new(intervals);
     measure(intervals, attribution, &(KpInterval)KP_INTERVAL__INIT);

@@ -8,7 +8,8 @@ typedef struct KpIntervalReader KpIntervalReader;
 typedef enum {
     KP_INTERVAL_WITH_BLAME = 1 << 0, /* Who held the CPU during each wait. Needs BPF. */
     KP_INTERVAL_WITH_EVIDENCE =
-        1 << 1, /* What a verdict weighs: pressure, placement and the like. */
+        1 << 1,                      /* What a verdict weighs: pressure, placement and the like. */
+    KP_INTERVAL_ONLY_CHECK = 1 << 2, /* It reads no VM, and only tells whether there is blame. */
 } KpIntervalFlags;
 
 /* Starts the first interval. What this host cannot give is marked unknown in each interval. */

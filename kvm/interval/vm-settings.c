@@ -39,17 +39,11 @@ static bool keep_if_changed(KpTrackedVm *vm, const KpVmSettings *settings)
     return true;
 }
 
-static char *vm_cgroup_of(pid_t vmm_pid, bool v1)
-{
-    g_autofree char *main_thread_cgroup = kp_cgroup_of(vmm_pid, vmm_pid, v1);
-
-    return kp_cgroup_of_vm(main_thread_cgroup);
-}
-
 bool kp_vm_settings_read(KpTrackedVm *vm, KpQuotas *quotas, const KpCgroupMounts *mounts,
                          bool many_nodes, uint64_t now_ns)
 {
-    g_autofree char *vm_cgroup = vm_cgroup_of(vm->pid, mounts->cpu_is_v1) ?: g_strdup("");
+    g_autofree char *main_cgroup = kp_cgroup_of(vm->pid, vm->pid, mounts->cpu_is_v1);
+    g_autofree char *vm_cgroup = kp_cgroup_of_vm(main_cgroup) ?: g_strdup("");
     g_autofree KpPlacement *placements = g_new(KpPlacement, vm->threads->len);
     g_autofree KpPlacement **list = g_new(KpPlacement *, vm->threads->len);
     KpVmSettings settings = KP_VM_SETTINGS__INIT;
@@ -58,7 +52,9 @@ bool kp_vm_settings_read(KpTrackedVm *vm, KpQuotas *quotas, const KpCgroupMounts
         KpTrackedThread *thread = vm->threads->pdata[i];
 
         if (!vm->settings_ns || !thread->cpus) {
-            g_autofree char *cgroup = kp_cgroup_of(thread->tgid, thread->tid, mounts->cpu_is_v1);
+            g_autofree char *cgroup =
+                thread->tid == vm->pid ? g_strdup(main_cgroup)
+                                       : kp_cgroup_of(thread->tgid, thread->tid, mounts->cpu_is_v1);
 
             kp_quotas_find(quotas, cgroup, now_ns, thread->quotas);
             g_free(thread->cpus);

@@ -49,6 +49,19 @@ static void note_failure(KpStatusFiles *files, const GError *error)
         files->settled = false;
 }
 
+/* The list of what QEMU can do comes before the domain, and is most of the work of parsing. */
+static size_t drop_capabilities(char *text, size_t size_bytes)
+{
+    char *start = strstr(text, "<qemuCaps>");
+    const char *end = start ? strstr(start, "</qemuCaps>") : NULL;
+
+    if (!end)
+        return size_bytes;
+    start += strlen("<qemuCaps>");
+    memmove(start, end, text + size_bytes - end);
+    return size_bytes - (end - start);
+}
+
 static void read_file(KpStatusFiles *files, const char *name, GHashTable *versions,
                       GPtrArray *changed)
 {
@@ -66,7 +79,8 @@ static void read_file(KpStatusFiles *files, const char *name, GHashTable *versio
             note_failure(files, error);
             return;
         }
-        KpDescription *description = kp_description_from_xml(text, size_bytes);
+        KpDescription *description =
+            kp_description_from_xml(text, drop_capabilities(text, size_bytes));
         if (description)
             g_ptr_array_add(changed, description);
     }

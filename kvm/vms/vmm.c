@@ -35,7 +35,8 @@ uint32_t kp_indexes_take(KpIndexes *indexes)
 
 KpVmm *kp_vmm_new(const KpTaskIds *ids, const KpTaskStat *stat, KpDescription *description)
 {
-    return KP_NEW((KpVmm){
+    struct stat directory = {0};
+    KpVmm *vmm = KP_NEW((KpVmm){
         .vm.threads = g_ptr_array_new(),
         .vm.xml_version = 1,
         .ids = *ids,
@@ -46,6 +47,11 @@ KpVmm *kp_vmm_new(const KpTaskIds *ids, const KpTaskStat *stat, KpDescription *d
         .ended_threads = g_ptr_array_new(),
         .stale = true,
     });
+
+    kp_cached_fd_stat(&vmm->tasks, &directory);
+    vmm->task_inode = directory.st_ino;
+    vmm->task_links = directory.st_nlink;
+    return vmm;
 }
 
 bool kp_vmm_is_domain(const KpVmm *vmm)

@@ -8,9 +8,10 @@ xmlDoc *kp_xml_parse(const char *text, size_t size_bytes)
 {
     if (size_bytes > KP_MAX_XML_BYTES)
         return NULL;
-    g_autoptr(xmlDoc) document = xmlReadMemory(text, (int)size_bytes, NULL, "UTF-8",
-                                               XML_PARSE_NONET | XML_PARSE_NOBLANKS |
-                                                   XML_PARSE_NOERROR | XML_PARSE_NOWARNING);
+    g_autoptr(xmlDoc) document =
+        xmlReadMemory(text, (int)size_bytes, NULL, "UTF-8",
+                      XML_PARSE_NONET | XML_PARSE_NOBLANKS | XML_PARSE_COMPACT | XML_PARSE_NOERROR |
+                          XML_PARSE_NOWARNING);
 
     /* libvirt writes no DTD. Refusing one rules out entities. */
     return document && !document->intSubset ? g_steal_pointer(&document) : NULL;

@@ -121,7 +121,7 @@ GArray *kp_doctor_run(const KpTarget *target, bool no_guest_memory, GError **err
 {
     KpLiveOptions options = {
         .target = *target,
-        .interval_flags = KP_INTERVAL_WITH_BLAME,
+        .interval_flags = KP_INTERVAL_WITH_BLAME | KP_INTERVAL_ONLY_CHECK,
         .exit_flags = KP_EXITS_REASONS | KP_EXITS_TARGETS | KP_EXITS_COUNTERS,
         .no_guest_memory = no_guest_memory,
         .awaits_vms = true,
