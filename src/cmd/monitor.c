@@ -30,8 +30,10 @@ static int budget_mib = 256;
 typedef struct {
     KpMonitor *monitor;
     KpHttp *http; /* Or NULL. */
+    int64_t interval_us;
     int64_t read_us;
-    bool was_scraped; /* A scrape has read the host since the last tick. */
+    int64_t scraped_us; /* When a scrape last read the host. */
+    int n_spared_ticks; /* That read stands in for this many more. */
     bool has_page;
     bool has_written;
     bool is_failing;
@@ -58,7 +60,10 @@ static void renew(void *data)
 
     if (g_get_monotonic_time() - run->read_us > KP_HTTP_FRESH_US) {
         read_host(run, false);
-        run->was_scraped = true;
+        /* A tick between two frequent scrapes would leave the second a short, noisy interval. */
+        run->n_spared_ticks =
+            run->scraped_us && run->read_us - run->scraped_us < 2 * run->interval_us ? 2 : 1;
+        run->scraped_us = run->read_us;
     }
     g_bytes_unref(make_page(run));
 }
@@ -80,10 +85,11 @@ static bool tick(void *data, bool last, GError **error)
 {
     Run *run = data;
 
-    /* A scrape's read stands in for the next tick's, unless a file or a capture needs each tick. */
-    if (!run->was_scraped || textfile || capture_directory)
+    /* A file or a capture needs each tick. */
+    if (!run->n_spared_ticks || textfile || capture_directory)
         read_host(run, last);
-    run->was_scraped = false;
+    else
+        run->n_spared_ticks--;
     /* Each scrape has a page made. Only a capture can hold that up, and needs a recent one ready.
      */
     if (!textfile && run->has_page && !capture_directory)
@@ -179,7 +185,9 @@ static bool watch(const KpOptions *options, const KpMonitorOptions *setup, GErro
     g_autoptr(KpTls) tls = NULL;
     g_autoptr(KpHttp) http = NULL;
     KpNeeds needs = lasting_needs(setup);
-    uint64_t interval_ns = capture_directory ? KP_NS_PER_S : DEFAULT_INTERVAL_NS;
+    uint64_t interval_ns = options->interval_ns
+                               ?: capture_directory ? KP_NS_PER_S
+                                                    : DEFAULT_INTERVAL_NS;
 
     if (!load_tls(&tls, error))
         return false;
@@ -192,15 +200,15 @@ static bool watch(const KpOptions *options, const KpMonitorOptions *setup, GErro
         return false;
 
     g_autoptr(KpMonitor) monitor = kp_monitor_new(setup, error);
-    Run run = {monitor, http};
+    Run run = {monitor, http, (int64_t)(interval_ns / KP_NS_PER_US)};
     if (!monitor || !kp_privileges_keep(needs, error) || !tick(&run, false, error) ||
         (http && !kp_http_serve(http, renew, &run, error)))
         return false;
     if (http)
         fprintf(stderr, "Serving %s\n", kp_http_url(http));
-    return kp_ticker_run(&(KpTicker){options->interval_ns ? options->interval_ns : interval_ns,
-                                     options->duration_ns, options->iterations, NULL, tick, &run},
-                         error);
+    return kp_ticker_run(
+        &(KpTicker){interval_ns, options->duration_ns, options->iterations, NULL, tick, &run},
+        error);
 }
 
 static bool run_monitor(const KpOptions *options, GError **error)
