@@ -4,6 +4,8 @@
 #include "base/error.h"
 
 #define PATIENCE_US (250 * G_TIME_SPAN_MILLISECOND)
+/* The first reads of a thousand VMs take longer than that together, though none is stuck. */
+#define PATIENCE_FOR_EACH_US G_TIME_SPAN_MILLISECOND
 #define NO_PROGRESS_US (25 * G_TIME_SPAN_MILLISECOND)
 
 /* It is reference-counted, as is the next. */
@@ -95,6 +97,7 @@ static void add_workers(Batch *batch, guint count)
 static void run_batch(Batch *batch)
 {
     int64_t deadline_us = g_get_monotonic_time() + PATIENCE_US;
+    int64_t latest_us = deadline_us + batch->reads->len * PATIENCE_FOR_EACH_US;
 
     g_mutex_lock(&batch->lock);
     add_workers(batch, 1);
@@ -106,6 +109,8 @@ static void run_batch(Batch *batch)
                                MIN(now_us + NO_PROGRESS_US, deadline_us)) &&
             batch->n_finished == n_before)
             add_workers(batch, batch->n_started - batch->n_finished);
+        if (batch->n_finished != n_before)
+            deadline_us = MIN(now_us + PATIENCE_US, latest_us);
     }
     g_mutex_unlock(&batch->lock);
 }

@@ -15,7 +15,8 @@ typedef struct KpTimedRead KpTimedRead;
 KpTimedRead *kp_timed_read_new(void (*read)(void *data), void *data, GDestroyNotify free_data);
 /* NULL while the read is stuck, since its thread then still uses the data. */
 void *kp_timed_read_data(KpTimedRead *read);
-/* Runs these KpTimedRead, of which none may be stuck, and waits for 250 ms at most. */
+/* Runs these KpTimedRead, of which none may be stuck. It waits until none has ended for 250 ms,
+ * and at most for that and 1 ms for each. */
 void kp_timed_reads_run(const GPtrArray *reads);
 /* Never waits: a read that is stuck is left behind. */
 void kp_timed_read_free(void *read);
