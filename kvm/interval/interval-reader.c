@@ -111,6 +111,13 @@ static KpTrackedVm *stalest(const KpIntervalReader *intervals, uint64_t now_ns)
     return found;
 }
 
+static void read_missing_settings(KpIntervalReader *intervals, uint64_t now_ns)
+{
+    KP_EACH_POINTER (KpTrackedVm, vm, intervals->vms)
+        if (!vm->settings_ns || vm->has_unplaced_threads)
+            read_settings(intervals, vm, now_ns);
+}
+
 static void read_due_settings(KpIntervalReader *intervals, uint64_t now_ns)
 {
     KpTrackedVm *vm;
@@ -122,9 +129,7 @@ static void read_due_settings(KpIntervalReader *intervals, uint64_t now_ns)
         vm->settings_ns = 0;
         read_settings(intervals, vm, now_ns);
     }
-    for (guint i = 0; i < intervals->vms->len; i++)
-        if (!(vm = intervals->vms->pdata[i])->settings_ns || vm->has_unplaced_threads)
-            read_settings(intervals, vm, now_ns);
+    read_missing_settings(intervals, now_ns);
 }
 
 static void take_sums(void *data, pid_t tid, const struct kp_watched *sums)
@@ -280,6 +285,7 @@ static void measure(KpIntervalReader *intervals, KpAttribution *attribution, KpI
     kp_host_tasks_begin(intervals->tasks);
     read_counters(intervals, &reading.hints, interval->end_ns);
     read_vms(intervals, &reading);
+    read_missing_settings(intervals, interval->end_ns);
     if (intervals->memory)
         kp_memory_reader_find_split_locks(intervals->memory);
     if (intervals->flags & KP_INTERVAL_WITH_EVIDENCE && host_may_share_cores(intervals, &reading))

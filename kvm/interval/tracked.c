@@ -29,6 +29,12 @@ KpTrackedVm *kp_tracked_vm_new(const KpVm *known, GHashTable *threads_by_tid)
     return vm;
 }
 
+static void ask_for_placement(KpTrackedThread *thread)
+{
+    if (!thread->cpus)
+        thread->needs_placement = thread->vm->has_unplaced_threads = true;
+}
+
 static KpTrackedThread *thread_new(const KpThread *known, KpTrackedVm *vm)
 {
     KpTrackedThread *thread = g_new0(KpTrackedThread, 1);
@@ -41,7 +47,8 @@ static KpTrackedThread *thread_new(const KpThread *known, KpTrackedVm *vm)
     kp_thread_times_init(&thread->clock, thread->tgid, thread->tid,
                          known->record.role == KP_ROLE__VCPU, vm->known->uses_kvm);
     g_hash_table_insert(vm->threads_by_tid, GINT_TO_POINTER(thread->tid), thread);
-    vm->has_unplaced_threads = true;
+    if (known->record.role != KP_ROLE__EMULATOR)
+        ask_for_placement(thread);
     return thread;
 }
 
@@ -353,4 +360,6 @@ void kp_tracked_thread_split(KpTrackedThread *thread, const KpVmReading *reading
     thread->time.worst_wait_us =
         MAX(thread->time.worst_wait_us, thread->clock.starving_ns / KP_NS_PER_US);
     settle(thread);
+    if (thread->time.vmm_us || thread->time.waiting_us || thread->time.throttled_us)
+        ask_for_placement(thread);
 }

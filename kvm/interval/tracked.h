@@ -31,8 +31,8 @@ typedef struct {
     bool waits;         /* A thread waited in the last interval, so its settings matter. */
 
     KpVmSettings *settings;
-    uint64_t settings_ns; /* When they were read; 0 if they are due. */
-    bool has_unplaced_threads;
+    uint64_t settings_ns;      /* When they were read; 0 if they are due. */
+    bool has_unplaced_threads; /* One of them needs its placement. */
     bool settings_unsent;
 
     KpVmMemoryReader *memory_reader; /* NULL without evidence, as is the next. */
@@ -51,8 +51,9 @@ typedef struct {
     bool is_listed;
     bool is_timed; /* It has a `time` in this interval. */
     KpThreadTimes clock;
-    GPtrArray *quotas; /* KpQuota */
-    char *cpus;        /* Where it may run; NULL until that and its quotas have been read. */
+    GPtrArray *quotas;    /* KpQuota */
+    char *cpus;           /* Where it may run; NULL until that and its quotas have been read. */
+    bool needs_placement; /* Most new workers end without running again, and never need it. */
     KpThreadFacts facts;
     KpThreadTime time;
 

@@ -32,45 +32,54 @@ static void place(const KpTrackedThread *thread, const char *vm_cgroup, KpPlacem
 
 static bool keep_if_changed(KpTrackedVm *vm, const KpVmSettings *settings)
 {
-    if (vm->settings && kp_messages_equal(vm->settings, settings))
+    KpVmSettings *earlier = vm->settings;
+
+    if (earlier && kp_messages_equal(earlier, settings))
         return false;
-    kp_message_free(vm->settings);
     vm->settings = kp_message_copy(settings);
+    kp_message_free(earlier);
     return true;
 }
 
 bool kp_vm_settings_read(KpTrackedVm *vm, KpQuotas *quotas, const KpCgroupMounts *mounts,
                          bool many_nodes, uint64_t now_ns)
 {
-    g_autofree char *main_cgroup = kp_cgroup_of(vm->pid, vm->pid, mounts->cpu_is_v1);
-    g_autofree char *vm_cgroup = kp_cgroup_of_vm(main_cgroup) ?: g_strdup("");
+    bool is_due = !vm->settings_ns;
+    g_autofree char *main_cgroup =
+        is_due ? kp_cgroup_of(vm->pid, vm->pid, mounts->cpu_is_v1) : NULL;
+    g_autofree char *vm_cgroup = kp_cgroup_of_vm(main_cgroup);
     g_autofree KpPlacement *placements = g_new(KpPlacement, vm->threads->len);
     g_autofree KpPlacement **list = g_new(KpPlacement *, vm->threads->len);
-    KpVmSettings settings = KP_VM_SETTINGS__INIT;
+    KpVmSettings settings = is_due ? (KpVmSettings)KP_VM_SETTINGS__INIT : *vm->settings;
 
-    for (guint i = 0; i < vm->threads->len; i++) {
-        KpTrackedThread *thread = vm->threads->pdata[i];
-
-        if (!vm->settings_ns || !thread->cpus) {
+    if (is_due) {
+        settings.vm = vm->index;
+        settings.cgroup = vm_cgroup ?: "";
+        settings.cpu_weight = kp_cgroup_weight(mounts, settings.cgroup);
+        settings.hardware = vm->hardware;
+        if (vm->reader)
+            kp_vm_reader_settings(vm->reader, many_nodes, &settings);
+        vm->settings_ns = now_ns;
+    }
+    settings.threads = list;
+    settings.n_threads = 0;
+    KP_EACH_POINTER (KpTrackedThread, thread, vm->threads) {
+        if (is_due || thread->needs_placement) {
             g_autofree char *cgroup =
-                thread->tid == vm->pid ? g_strdup(main_cgroup)
-                                       : kp_cgroup_of(thread->tgid, thread->tid, mounts->cpu_is_v1);
+                is_due && thread->tid == vm->pid
+                    ? g_strdup(main_cgroup)
+                    : kp_cgroup_of(thread->tgid, thread->tid, mounts->cpu_is_v1);
 
             kp_quotas_find(quotas, cgroup, now_ns, thread->quotas);
             g_free(thread->cpus);
             thread->cpus = kp_allowed_cpus(thread->tid);
+            thread->needs_placement = false;
         }
-        place(thread, vm_cgroup, list[i] = &placements[i]);
+        if (thread->cpus) {
+            list[settings.n_threads] = &placements[settings.n_threads];
+            place(thread, settings.cgroup, list[settings.n_threads++]);
+        }
     }
-    settings.vm = vm->index;
-    settings.cgroup = vm_cgroup;
-    settings.cpu_weight = kp_cgroup_weight(mounts, vm_cgroup);
-    settings.n_threads = vm->threads->len;
-    settings.threads = list;
-    settings.hardware = vm->hardware;
-    if (vm->reader)
-        kp_vm_reader_settings(vm->reader, many_nodes, &settings);
-    vm->settings_ns = vm->settings_ns ?: now_ns;
     vm->has_unplaced_threads = false;
     kp_tracked_vm_wake(vm);
     return keep_if_changed(vm, &settings);

@@ -3,7 +3,7 @@
 
 #include "kvm/interval/tracked.h"
 
-/* Rereads the settings. Unless they are due, only new threads' CPUs and quotas are read. True if
+/* Rereads the settings. Unless they are due, only the missing placements are read. True if
  * the VM's `settings` changed. */
 bool kp_vm_settings_read(KpTrackedVm *vm, KpQuotas *quotas, const KpCgroupMounts *mounts,
                          bool many_nodes, uint64_t now_ns);

@@ -11,6 +11,7 @@ struct KpJobs {
 
 typedef struct {
     bool may_have_jobs;
+    uint32_t xml_version, threads_version; /* Of the VM, when that was decided. */
     KpQemuJobs qemu;
 } Reading;
 
@@ -23,7 +24,9 @@ static bool prepare(void *state, const KpVm *vm)
 {
     Reading *reading = state;
 
-    *reading = (Reading){kp_may_have_jobs(vm)};
+    if (reading->may_have_jobs || reading->xml_version != vm->xml_version ||
+        reading->threads_version != vm->threads_version)
+        *reading = (Reading){kp_may_have_jobs(vm), vm->xml_version, vm->threads_version};
     return reading->may_have_jobs;
 }
 

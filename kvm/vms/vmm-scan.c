@@ -230,16 +230,25 @@ static void scan_all_processes(KpVmmScan *scan)
 
 static void note_new_task(KpVmmScan *scan, pid_t tid)
 {
-    KpTaskIds ids;
-
     /* Most new tasks have already ended, which getpgid() shows at a tenth of the cost of /proc. */
-    if (getpgid(tid) < 0 || !kp_task_ids(tid, &ids))
+    pid_t group = getpgid(tid);
+    if (group < 0)
         return;
+
+    /* Trying a guess costs far less than reading the task's status. */
+    pid_t *guess = &scan->last_starters[group % G_N_ELEMENTS(scan->last_starters)];
+    KpTaskIds ids = {.tgid = *guess};
+    bool is_guessed = *guess && access(kp_format("/proc/%d/task/%d", *guess, tid), F_OK) == 0;
+    if (!is_guessed && !kp_task_ids(tid, &ids))
+        return;
+
     KpVmm *vmm = vmm_of(scan, ids.tgid);
-    if (vmm)
+    if (vmm) {
         vmm->stale = true;
-    else
+        *guess = ids.tgid;
+    } else {
         watch(scan->candidates, ids.tgid);
+    }
 }
 
 /* The kernel hands out task ids in order, so new tasks lie between the last id then and now. */

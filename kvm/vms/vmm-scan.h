@@ -17,6 +17,8 @@ typedef struct {
     GPtrArray *domains;          /* libvirt's latest answer, or NULL. */
     GHashTable *candidates;      /* Pids that may yet start a VM, each with a deadline. */
     GHashTable *unowned_helpers; /* The same for kernel threads whose VMM is not known. */
+    /* By process group, the VMM that last started a thread. It is only a guess. */
+    pid_t last_starters[4096];
     pid_t last_pid;
     uint64_t next_full_scan_ns;
 } KpVmmScan;

@@ -389,6 +389,7 @@ Test(host_text, finds_cgroups_of_both_versions)
     cr_assert(mounts.cpu_is_v1 && g_str_equal(mounts.cpu, "/c/cpu,cpuacct"));
     cr_assert(g_str_equal(vm, "/m.slice/x:y.scope") && g_str_equal(v2, "/u"));
     cr_assert_null(kp_cgroup_parse("0::/../outside\n", false));
+    cr_assert_null(kp_cgroup_parse("2:cpuacct:/a\n1:cpu\n:/b\n0:", true));
     kp_cgroup_mounts_clear(&mounts);
 }
 

@@ -13,6 +13,7 @@
 #include "kvm/events/perf-open.h"
 #include "kvm/events/sampler.h"
 #include "kvm/exits/site-namer.h"
+#include "kvm/interval/interval-reader.h"
 #include "kvm/qemu/readers.h"
 #include "kvm/vms/process.h"
 #include "kvm/vms/vmm.h"
@@ -44,6 +45,7 @@ static void write_status(const char *name, pid_t pid, pid_t vcpu_tid, const char
     g_autofree char *path = g_strdup_printf("%s/%s.xml", directory, name);
     g_autofree char *xml = g_strdup_printf(
         "<domstatus state='%s' reason='user' pid='%d'><vcpus><vcpu id='0' pid='%d'/></vcpus>"
+        "<qemuCaps><flag name='kvm'/></qemuCaps>"
         "<domain type='kvm' id='%d'><name>%s</name><uuid>uuid-%s</uuid></domain></domstatus>",
         state, pid, vcpu_tid, pid, name, name);
 
@@ -229,6 +231,47 @@ Test(vms, notices_threads_that_come_go_and_name_themselves_late)
     thread = start_thread(queues, "IO disk");
     kp_vms_refresh(vms);
     cr_assert_eq(thread_named(vms, "IO disk")->role, KP_ROLE__IO);
+    end_thread(queues, thread);
+    g_async_queue_unref(queues[0]);
+    g_async_queue_unref(queues[1]);
+}
+
+typedef struct {
+    KpSink sink;
+    uint32_t thread;
+    bool has_time;
+    bool is_placed;
+} ThreadWatch;
+
+static void watch_thread(KpSink *sink, const KpRecord *record)
+{
+    ThreadWatch *watch = (ThreadWatch *)sink;
+    const KpInterval *interval = record->interval;
+
+    for (size_t i = 0; i < interval->n_threads; i++)
+        watch->has_time |= interval->threads[i]->thread == watch->thread;
+    for (size_t i = 0; interval->n_vm_settings && i < interval->vm_settings[0]->n_threads; i++)
+        watch->is_placed |= interval->vm_settings[0]->threads[i]->thread == watch->thread &&
+                            *interval->vm_settings[0]->threads[i]->cpus;
+}
+
+Test(vms, a_new_worker_has_a_placement_as_soon_as_it_has_a_time)
+{
+    GAsyncQueue *queues[] = {g_async_queue_new(), g_async_queue_new()};
+
+    write_status("a", getpid(), getpid(), "running");
+    g_autoptr(KpVms) vms = open_vms((KpTarget){0});
+    g_autoptr(KpIntervalReader) intervals = kp_interval_reader_new(vms, 0);
+    GThread *thread = start_thread(queues, "worker");
+    kp_vms_refresh(vms);
+
+    ThreadWatch watch = {{watch_thread}, thread_named(vms, "worker")->thread};
+    for (int i = 0; i < 10000 && !watch.has_time; i++) {
+        g_async_queue_push(queues[0], "worker");
+        g_async_queue_pop(queues[1]);
+        kp_interval_reader_read(intervals, &watch.sink);
+    }
+    cr_assert(watch.has_time && watch.is_placed);
     end_thread(queues, thread);
     g_async_queue_unref(queues[0]);
     g_async_queue_unref(queues[1]);
