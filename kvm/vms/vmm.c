@@ -49,7 +49,6 @@ KpVmm *kp_vmm_new(const KpTaskIds *ids, const KpTaskStat *stat, KpDescription *d
     });
 
     kp_cached_fd_stat(&vmm->tasks, &directory);
-    vmm->task_inode = directory.st_ino;
     vmm->task_links = directory.st_nlink;
     return vmm;
 }
@@ -102,9 +101,9 @@ bool kp_vmm_check(KpVmm *vmm)
     errno = 0;
     if (!kp_process_stat(vmm->ids.tgid, &stat))
         return errno == EMFILE || errno == ENFILE;
+    vmm->stale |= directory.st_nlink != vmm->task_links;
     vmm->task_inode = directory.st_ino;
     vmm->task_links = directory.st_nlink;
-    vmm->stale |= !same;
     return stat.start_ticks == vmm->start_ticks;
 }
 
