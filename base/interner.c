@@ -29,7 +29,7 @@ static void grow_slots(KpInterner *interner)
     g_free(interner->slots);
     interner->slots = slots;
     interner->n_slots = n_slots;
-    interner->starts = g_renew(uint32_t, interner->starts, n_slots / 2);
+    interner->starts = g_renew(uint32_t, interner->starts, n_slots / 4 * 3);
 }
 
 static uint32_t append(KpInterner *interner, const uint64_t *words, size_t n_words)
@@ -63,7 +63,7 @@ static inline bool holds(const uint64_t *kept, const uint64_t *words, size_t n_w
 static inline uint32_t add(KpInterner *interner, const uint64_t *words, size_t n_words,
                            uint32_t hash)
 {
-    if (interner->count >= interner->n_slots / 2)
+    if (interner->count >= interner->n_slots / 4 * 3)
         grow_slots(interner);
     for (size_t at = hash;; at++) {
         KpInternSlot *slot = &interner->slots[at & (interner->n_slots - 1)];
@@ -112,6 +112,8 @@ const uint64_t *kp_interner_get(const KpInterner *interner, uint32_t id, size_t 
 void kp_interner_truncate(KpInterner *interner, uint32_t id)
 {
     g_clear_pointer(&interner->slots, g_free);
+    if (id == interner->count)
+        return;
     interner->count = id;
     interner->n_words = interner->words_capacity = interner->starts[id] - 1;
     interner->words = g_renew(uint64_t, interner->words, interner->n_words);

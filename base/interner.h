@@ -35,7 +35,7 @@ void kp_interner_add_all(KpInterner *interner, const KpInternRequest *requests, 
 
 /* They last until the next kp_interner_add(). */
 const uint64_t *kp_interner_get(const KpInterner *interner, uint32_t id, size_t *n_words);
-/* Frees the sequences from this id on, which must exist. Nothing may be added afterwards. */
+/* Frees the index, and the sequences from this id on. Nothing may be added afterwards. */
 void kp_interner_truncate(KpInterner *interner, uint32_t id);
 void kp_interner_clear(KpInterner *interner);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(KpInterner, kp_interner_clear)

@@ -5,6 +5,7 @@
 #include "base/cpu-list.h"
 #include "base/error.h"
 #include "base/output-file.h"
+#include "src/cmd/report-heap.h"
 #include "src/cmd/report-output.h"
 #include "src/output/exports.h"
 #include "src/output/report.h"
@@ -224,6 +225,8 @@ static bool run(const KpOptions *options, GError **error)
         return false;
     if (symbol)
         flat.keys |= KP_SORT_DEFAULT | KP_SORT_SRCLINE | KP_SORT_OFFSET;
+
+    kp_report_prepare_heap();
 
     KpReadingPlan plan = {
         .filter.domains = options->live.target.domains,

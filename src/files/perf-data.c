@@ -10,6 +10,7 @@
 #define MAX_RECORD_BYTES 65536
 #define UNPACKED_BYTES (4 * MAX_RECORD_BYTES)
 #define RECENT_THREADS 1024
+#define RUN_FIELDS (PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME)
 #define GROUP_WITH_IDS (PERF_FORMAT_GROUP | PERF_FORMAT_ID)
 
 typedef struct perf_event_header Head;
@@ -163,6 +164,45 @@ static inline bool read_sample(Reader *reader, uint16_t misc, const uint64_t *bo
     return true;
 }
 
+/*
+ * A ring holds long runs of one thread's samples, which need none of the lookups above. This reads
+ * the rest of the run that starts with `first`, a sample that has been read. Returns its bytes.
+ */
+G_GNUC_NO_INLINE static size_t read_run(Reader *reader, Head head, const uint64_t *first,
+                                        size_t size_bytes)
+{
+    size_t n_words = head.size / sizeof(uint64_t);
+    const KpPerfAttr *attr = attr_of(reader, first + 1, n_words - 1);
+    const KpPerfLayout layout = attr->layout;
+
+    if ((layout.sample_type & (RUN_FIELDS | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_READ)) !=
+            RUN_FIELDS ||
+        reader->sides_by_event || head.size % sizeof(uint64_t))
+        return 0;
+
+    const uint64_t *last = first + size_bytes / sizeof(uint64_t) - n_words;
+    const uint64_t *next = first + n_words;
+    size_t ip = 1 + layout.ip, tid = 1 + layout.tid, id = 1 + reader->first_attr->layout.id;
+    KpMode mode = kp_perf_sample_mode(head.misc, first[ip]);
+    const KpSample like = {.thread = thread_of(reader, first[tid], kp_mode_is_guest(mode)),
+                           .event = attr->event,
+                           .mode = mode};
+
+    /* A guest's mode also depends on the upper bits of its address, and on whether that is 0. */
+    for (; next <= last && *next == *first && next[tid] == first[tid] && next[id] == first[id] &&
+           (next[ip] ^ first[ip]) >> 31 == 0 && next[ip] && first[ip];
+         next += n_words) {
+        KpSample *sample = kp_batch_next(&reader->batch);
+
+        *sample = like;
+        sample->address = next[ip];
+        sample->time_ns = next[1 + layout.time];
+        sample->period = layout.period < 0 ? layout.fixed_period : next[1 + layout.period];
+        commit_sample(reader, sample);
+    }
+    return (next - first - n_words) * sizeof(uint64_t);
+}
+
 static size_t read_records(Reader *reader, const uint8_t *bytes, size_t size_bytes, bool unpacked);
 
 /* All compressed records are one zstd stream, and a record inside it may span two of them. */
@@ -243,6 +283,8 @@ static size_t read_records(Reader *reader, const uint8_t *bytes, size_t size_byt
                                     : aligned_copy(reader, body, body_bytes);
         if (!read_sample(reader, head.misc, words, body_bytes / sizeof(uint64_t)))
             reader->n_unreadable++;
+        else if (words != reader->aligned)
+            at += read_run(reader, head, words - 1, size_bytes - at);
     }
     kp_batch_flush(&reader->batch);
     return at;

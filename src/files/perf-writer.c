@@ -12,6 +12,7 @@
 #define BUILD_ID_BYTES 20
 /* The oldest layout that has all that is needed, since perf refuses one newer than its own. */
 #define ATTR_BYTES PERF_ATTR_SIZE_VER3
+#define BUFFER_BYTES (256 << 10)
 #define MAX_NAME_BYTES 4095
 
 struct KpPerfWriter {
@@ -19,6 +20,7 @@ struct KpPerfWriter {
     uint64_t samples_bytes;
     GString *records;
     GString *build_ids;
+    char *buffer; /* For `samples`. */
 };
 
 typedef struct {
@@ -42,7 +44,9 @@ KpPerfWriter *kp_perf_writer_new(GError **error)
     if (!samples)
         return kp_fail_file_as(NULL, error, "make a temporary file in", P_tmpdir);
 
-    return KP_NEW((KpPerfWriter){samples, 0, g_string_new(NULL), g_string_new(NULL)});
+    char *buffer = g_malloc(BUFFER_BYTES);
+    setvbuf(samples, buffer, _IOFBF, BUFFER_BYTES);
+    return KP_NEW((KpPerfWriter){samples, 0, g_string_new(NULL), g_string_new(NULL), buffer});
 }
 
 static void add_to_chain(Sample *sample, uint64_t context, bool is_first, const uint64_t *callers,
@@ -244,6 +248,7 @@ bool kp_perf_writer_finish(KpPerfWriter *writer, const KpRunRecord *run, const c
 void kp_perf_writer_free(KpPerfWriter *writer)
 {
     fclose(writer->samples);
+    g_free(writer->buffer);
     g_string_free(writer->records, true);
     g_string_free(writer->build_ids, true);
     g_free(writer);

@@ -1,7 +1,6 @@
 /* A VM's flame graph and functions, for the HTML report. */
 #include "src/output/html-parts.h"
 
-#include <inttypes.h>
 #include <math.h>
 
 #include "src/profile/call-tree.h"
@@ -14,6 +13,7 @@
 #define STEP_PARTS 800000
 #define MIN_STEP_PARTS 30
 #define MAX_STEP_FUNCTIONS 50
+#define MAX_FIELDS 7
 
 static uint32_t shown_index(KpHtmlLabels *page, uint32_t number)
 {
@@ -33,6 +33,25 @@ static uint32_t shown_index(KpHtmlLabels *page, uint32_t number)
     return page->shown_indexes[number] - 1;
 }
 
+/* A large page has tens of millions of numbers, for which printf would take a third of the time. */
+static void add_line(GString *lines, const int64_t *fields, size_t n_fields)
+{
+    char line[MAX_FIELDS * sizeof("-9223372036854775808")];
+    char *end = line + sizeof line, *at = end;
+
+    for (size_t i = n_fields; i-- > 0;) {
+        uint64_t rest = fields[i] < 0 ? -(uint64_t)fields[i] : (uint64_t)fields[i];
+
+        *--at = i + 1 == n_fields ? ';' : ' ';
+        do
+            *--at = (char)('0' + rest % 10);
+        while (rest /= 10);
+        if (fields[i] < 0)
+            *--at = '-';
+    }
+    g_string_append_len(lines, at, end - at);
+}
+
 /* A line of numbers for each node takes a fifth of the space of a JSON object, and is faster to
  * write and to parse. */
 static json_object *flame_json(KpHtmlLabels *page, const KpVmPaths *vm)
@@ -45,13 +64,15 @@ static json_object *flame_json(KpHtmlLabels *page, const KpVmPaths *vm)
     g_autoptr(GString) lines = g_string_new(NULL);
 
     KP_EACH (const KpCallNode, node, nodes) {
-        char line[160];
-        int length = snprintf(line, sizeof line, "%u %u %" PRIu64 " %lld %lld %lld %lld;",
-                              node->depth, shown_index(page, node->label), node->total.samples,
-                              llround(node->total.weight), llround(node->self.weight),
-                              llround(node->total.baseline), llround(node->self.baseline));
+        const int64_t fields[] = {node->depth,
+                                  shown_index(page, node->label),
+                                  (int64_t)node->total.samples,
+                                  llround(node->total.weight),
+                                  llround(node->self.weight),
+                                  llround(node->total.baseline),
+                                  llround(node->self.baseline)};
 
-        g_string_append_len(lines, line, length);
+        add_line(lines, fields, G_N_ELEMENTS(fields));
     }
     return json_object_new_string_len(lines->str, (int)lines->len);
 }
@@ -98,18 +119,16 @@ static uint32_t node_number(Steps *steps, uint32_t parent, uint32_t label)
     uint32_t index = kp_interner_add(&steps->nodes, (uint64_t[]){parent, label}, 2);
 
     if (index == n_known)
-        g_string_append_printf(steps->node_lines, "%u %u;", parent,
-                               shown_index(steps->page, label));
+        add_line(steps->node_lines, (int64_t[]){parent, shown_index(steps->page, label)}, 2);
     return index + 1;
 }
 
 static void add_weight(const Steps *steps, GString *lines, uint32_t number, double weight)
 {
     long long count = llround(weight / steps->unit);
-    char line[40];
 
     if (count > 0)
-        g_string_append_len(lines, line, snprintf(line, sizeof line, "%u %lld;", number, count));
+        add_line(lines, (int64_t[]){number, count}, 2);
 }
 
 /* Each node has the weight that none of its listed children has, so most need no line. */

@@ -23,6 +23,7 @@ typedef struct {
     const KpCallQuery *query;
     KpAmount least;
     GArray *nodes;
+    GArray *groups; /* Those of each level that is open, outermost first. */
 } Builder;
 
 static int by_label(const void *left, const void *right)
@@ -39,8 +40,9 @@ static int heaviest_first(double a, double b)
 
 static int by_total(const void *left, const void *right)
 {
-    return heaviest_first(((const Group *)left)->node.total.weight,
-                          ((const Group *)right)->node.total.weight);
+    const KpCallNode *a = &((const Group *)left)->node, *b = &((const Group *)right)->node;
+
+    return heaviest_first(a->total.weight, b->total.weight) ?: KP_COMPARE(a->label, b->label);
 }
 
 static int by_self(const void *left, const void *right)
@@ -55,11 +57,10 @@ static bool on_leaf(const Cursor *cursor)
     return cursor->at + 1U == cursor->path->n_labels;
 }
 
-static GArray *group_by_label(const Builder *builder, Cursor *cursors, size_t n_cursors)
+static void group_by_label(const Builder *builder, Cursor *cursors, size_t n_cursors)
 {
-    GArray *groups = g_array_new(FALSE, FALSE, sizeof(Group));
-
-    qsort(cursors, n_cursors, sizeof(Cursor), by_label);
+    if (n_cursors > 1)
+        qsort(cursors, n_cursors, sizeof(Cursor), by_label);
     for (Cursor *at = cursors, *end = cursors + n_cursors; at < end;) {
         Group group = {.node.label = at->label, .cursors = at};
 
@@ -70,9 +71,8 @@ static GArray *group_by_label(const Builder *builder, Cursor *cursors, size_t n_
         }
         if (group.node.total.weight >= builder->least.weight ||
             group.node.total.baseline >= builder->least.baseline)
-            g_array_append_val(groups, group);
+            g_array_append_val(builder->groups, group);
     }
-    return groups;
 }
 
 /* Moves the group's cursors one step on, and returns how many have not run off their path. */
@@ -95,24 +95,28 @@ static size_t advance(const Group *group, bool outwards)
 static void add_level(Builder *builder, Cursor *cursors, size_t n_cursors, uint32_t depth)
 {
     const KpCallQuery *query = builder->query;
+    GArray *groups = builder->groups;
+    guint first = groups->len;
 
-    if (n_cursors == 0)
-        return;
-    g_autoptr(GArray) groups = group_by_label(builder, cursors, n_cursors);
-    if (!query->by_name)
-        g_array_sort(groups, query->callers && depth == 0 ? by_self : by_total);
+    group_by_label(builder, cursors, n_cursors);
+
+    guint n_groups = groups->len - first;
+    if (!query->by_name && n_groups > 1)
+        qsort(&g_array_index(groups, Group, first), n_groups, sizeof(Group),
+              query->callers && depth == 0 ? by_self : by_total);
     if (depth == 0 && query->max_roots)
-        g_array_set_size(groups, MIN(groups->len, query->max_roots));
+        n_groups = MIN(n_groups, query->max_roots);
 
-    for (guint i = 0; i < groups->len; i++) {
-        Group *group = &g_array_index(groups, Group, i);
+    for (guint i = 0; i < n_groups; i++) {
+        Group group = g_array_index(groups, Group, first + i);
 
-        group->node.depth = depth;
-        group->node.has_siblings = groups->len > 1;
-        group->node.last_sibling = i + 1 == groups->len;
-        g_array_append_val(builder->nodes, group->node);
-        add_level(builder, group->cursors, advance(group, query->callers), depth + 1);
+        group.node.depth = depth;
+        group.node.has_siblings = n_groups > 1;
+        group.node.last_sibling = i + 1 == n_groups;
+        g_array_append_val(builder->nodes, group.node);
+        add_level(builder, group.cursors, advance(&group, query->callers), depth + 1);
     }
+    g_array_set_size(groups, first);
 }
 
 static bool is_root(const KpLabel *label, const KpCallQuery *query)
@@ -144,12 +148,14 @@ static void add_roots(const KpPaths *paths, const KpPath *path, const KpCallQuer
 GArray *kp_call_tree_new(const KpPaths *paths, const KpVmPaths *vm, const KpCallQuery *query)
 {
     g_autoptr(GArray) cursors = g_array_new(FALSE, FALSE, sizeof(Cursor));
+    g_autoptr(GArray) groups = g_array_new(FALSE, FALSE, sizeof(Group));
     const GArray *all = kp_paths_of(paths, vm);
     Builder builder = {
         .query = query,
         .least = {.weight = MAX(vm->amount.weight * query->min_share, DBL_MIN),
                   .baseline = MAX(vm->amount.baseline * query->min_share, DBL_MIN)},
         .nodes = g_array_new(FALSE, FALSE, sizeof(KpCallNode)),
+        .groups = groups,
     };
 
     KP_EACH (const KpPath, path, all)

@@ -69,6 +69,20 @@ static void add_pending(KpProfile *profile, Pending *pending)
     pending->n_entries = 0;
 }
 
+/* Puts the lower halves of the callers into `words`. False if an upper half is not `high`. */
+static bool narrow(const uint64_t *callers, size_t n_callers, uint32_t high, uint64_t *words)
+{
+    uint64_t base = (uint64_t)high << 32, strays = 0;
+
+    for (size_t i = 0; i < n_callers; i += 2) {
+        uint64_t first = callers[i] ^ base, second = i + 1 < n_callers ? callers[i + 1] ^ base : 0;
+
+        strays |= first | second;
+        words[i / 2] = first | second << 32;
+    }
+    return n_callers && !(strays >> 32);
+}
+
 /* The origin's number reaches the entry before that is added. */
 static void request_origin(KpProfile *profile, Pending *pending, KpOrigin origin,
                            const KpSample *sample, KpWeightEntry *entry)
@@ -76,14 +90,17 @@ static void request_origin(KpProfile *profile, Pending *pending, KpOrigin origin
     uint64_t *key = pending->keys + pending->n_key_words;
     size_t n_kernel = profile->filter.no_kernel_callers ? 0 : sample->n_kernel_callers;
     size_t n_user = profile->filter.no_user_callers ? 0 : sample->n_user_callers;
-    size_t n_words = KP_ORIGIN_WORDS + n_kernel + n_user;
 
     origin.n_kernel_callers = n_kernel;
+    origin.is_narrow =
+        narrow(sample->kernel_callers, n_kernel, origin.address_high, key + KP_ORIGIN_WORDS);
     memcpy(key, origin.words, sizeof(origin));
-    if (n_kernel)
+    if (n_kernel && !origin.is_narrow)
         memcpy(key + KP_ORIGIN_WORDS, sample->kernel_callers, n_kernel * sizeof(*key));
+
+    size_t n_words = KP_ORIGIN_WORDS + kp_origin_kernel_words(origin) + n_user;
     if (n_user)
-        memcpy(key + KP_ORIGIN_WORDS + n_kernel, sample->user_callers, n_user * sizeof(*key));
+        memcpy(key + n_words - n_user, sample->user_callers, n_user * sizeof(*key));
     pending->n_key_words += n_words;
     pending->requests[pending->n_requests++] = (KpInternRequest){key, n_words, &entry->group};
     if (pending->n_requests == KP_INTERN_AT_ONCE)
@@ -140,7 +157,7 @@ static void on_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
                 ? 0
                 : sample->address;
         uint32_t thread = g_array_index(profile->counted_as, uint32_t, sample->thread) - 1;
-        KpOrigin origin = {{thread, sample->context, sample->stack_complete, address >> 32,
+        KpOrigin origin = {{thread, sample->context, false, sample->stack_complete, address >> 32,
                             sample->boot, sample->mode}};
 
         if (profile->step_bits)

@@ -122,7 +122,9 @@ bool kp_vcpus_include(const GArray *vcpus, const KpThreadRecord *thread);
 typedef union {
     struct {
         uint32_t thread;
-        uint32_t context : 31;
+        uint32_t context : 30;
+        /* The kernel's callers all have `address_high` too, so each takes only half a word. */
+        uint32_t is_narrow : 1;
         uint32_t complete : 1;
         uint32_t address_high;
         uint16_t boot;
@@ -133,6 +135,11 @@ typedef union {
 } KpOrigin;
 
 #define KP_ORIGIN_WORDS (sizeof(KpOrigin) / sizeof(uint64_t))
+
+static inline size_t kp_origin_kernel_words(KpOrigin origin)
+{
+    return origin.is_narrow ? (origin.n_kernel_callers + 1U) / 2 : origin.n_kernel_callers;
+}
 
 typedef struct {
     KpSink sink;

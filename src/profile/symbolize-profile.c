@@ -12,13 +12,15 @@
 
 #define UNWANTED UINT32_MAX
 #define RECENT_BITS 10
+#define NAMED_AT_ONCE 65536
+#define VM_GROUPS 2048
 #define ORIGINS_FREED_AT_ONCE 16384
 
 /* What all addresses of one origin share. */
 typedef struct {
     uint32_t trunk; /* UNWANTED if the filter rules it out. */
     KpSpace space;
-    uint64_t address_base;
+    uint32_t address_high;
     const char *guest_file;
 } Branch;
 
@@ -119,6 +121,13 @@ static size_t add_exit_frames(Naming *naming, KpSpace space, const KpContextReco
     return n_frames;
 }
 
+static uint64_t kernel_caller(KpOrigin origin, const uint64_t *words, size_t i)
+{
+    if (!origin.is_narrow)
+        return words[i];
+    return (uint64_t)origin.address_high << 32 | (uint32_t)(words[i / 2] >> i % 2 * 32);
+}
+
 static uint32_t name_trunk(Naming *naming, uint32_t vm, const uint64_t *key, size_t n_words)
 {
     Trunk trunk;
@@ -133,9 +142,11 @@ static uint32_t name_trunk(Naming *naming, uint32_t vm, const uint64_t *key, siz
 
     if (naming->profile->detail & KP_DETAIL_STACKS && !in_guest && context && *context->exit_reason)
         length = add_exit_frames(naming, (KpSpace){vm, origin.boot}, context, trunk.frames);
-    for (size_t i = n_words - KP_ORIGIN_WORDS; i-- > 0;)
-        trunk.frames[length++] = code_frame(naming, i < origin.n_kernel_callers ? kernel : user,
-                                            kp_caller_site(key[KP_ORIGIN_WORDS + i]), NULL);
+    for (size_t i = n_words; i-- > KP_ORIGIN_WORDS + kp_origin_kernel_words(origin);)
+        trunk.frames[length++] = code_frame(naming, user, kp_caller_site(key[i]), NULL);
+    for (size_t i = origin.n_kernel_callers; i-- > 0;)
+        trunk.frames[length++] = code_frame(
+            naming, kernel, kp_caller_site(kernel_caller(origin, key + KP_ORIGIN_WORDS, i)), NULL);
     trunk.thread = origin.thread;
     trunk.context = origin.context;
     trunk.mode = origin.mode;
@@ -180,10 +191,15 @@ static void find_branches(Naming *naming)
         naming->branches[id] = (Branch){
             .trunk = wanted ? 0 : UNWANTED,
             .space = space_of(thread->vm, origin.boot, origin.mode),
-            .address_base = (uint64_t)origin.address_high << 32,
+            .address_high = origin.address_high,
             .guest_file = context ? kp_named_intern(naming->named, context->guest_file) : NULL,
         };
     }
+}
+
+static uint64_t address_of(const Branch *branch, const KpWeightEntry *entry)
+{
+    return (uint64_t)branch->address_high << 32 | entry->key;
 }
 
 /* Enough to find a KASLR offset, or to see that a file is from another boot. */
@@ -223,7 +239,7 @@ static void weigh_evidence(Naming *naming)
          room && (entry = kp_weights_next(&profile->weights, &cursor));) {
         uint32_t origin = entry->group >> profile->step_bits;
         GArray *addresses = by_origin[origin];
-        uint64_t address = naming->branches[origin].address_base | entry->key;
+        uint64_t address = address_of(&naming->branches[origin], entry);
         uint32_t n_seen = seen.count;
 
         if (addresses && addresses->len < MAX_EVIDENCE && address &&
@@ -258,25 +274,61 @@ static void name_trunks(Naming *naming, bool keeps_origins)
     }
 }
 
-static void sum_by_name(Naming *naming)
+static void name_entry(Naming *naming, KpWeightEntry *entry)
+{
+    unsigned step_bits = naming->profile->step_bits;
+    const Branch *branch = &naming->branches[entry->group >> step_bits];
+
+    entry->key = code_frame(naming, branch->space, address_of(branch, entry), branch->guest_file);
+    entry->group = branch->trunk << step_bits | (entry->group & ((1U << step_bits) - 1));
+}
+
+/* It sorts them by VM, so that names stay in the CPU's cache. `entries` has room for a copy. */
+static void name_entries(Naming *naming, KpWeightEntry *entries, const uint32_t *vms, size_t count)
+{
+    uint32_t next[VM_GROUPS + 1] = {0};
+    KpWeightEntry *sorted = entries + count;
+
+    for (size_t i = 0; i < count; i++)
+        next[vms[i] % VM_GROUPS + 1]++;
+    for (size_t i = 1; i < VM_GROUPS; i++)
+        next[i] += next[i - 1];
+    for (size_t i = 0; i < count; i++)
+        sorted[next[vms[i] % VM_GROUPS]++] = entries[i];
+    for (size_t i = 0; i < count; i++)
+        name_entry(naming, &sorted[i]);
+    kp_weights_add(naming->profile->step_bits ? &naming->parts : &naming->stacks, sorted, count);
+}
+
+static void sum_by_name(Naming *naming, bool keeps_weights)
 {
     KpProfile *profile = naming->profile;
     unsigned step_bits = profile->step_bits;
-    KpWeightTable *sums = step_bits ? &naming->parts : &naming->stacks;
+    g_autofree KpWeightEntry *entries = g_new(KpWeightEntry, 2 * NAMED_AT_ONCE);
+    g_autofree uint32_t *vms = g_new(uint32_t, NAMED_AT_ONCE);
+    const KpWeightEntry *entry = NULL;
+    size_t count = 0;
+
+    for (KpWeightCursor cursor = {.frees = !keeps_weights};
+         (entry = kp_weights_next(&profile->weights, &cursor));) {
+        const Branch *branch = &naming->branches[entry->group >> step_bits];
+
+        entries[count] = *entry;
+        vms[count] = branch->space.vm;
+        count += branch->trunk != UNWANTED;
+        if (count == NAMED_AT_ONCE) {
+            name_entries(naming, entries, vms, count);
+            count = 0;
+        }
+    }
+    name_entries(naming, entries, vms, count);
+}
+
+static void sum_steps(Naming *naming)
+{
+    unsigned step_bits = naming->profile->step_bits;
     const KpWeightEntry *entry = NULL;
 
-    for (KpWeightCursor cursor = {0}; (entry = kp_weights_next(&profile->weights, &cursor));) {
-        const Branch *branch = &naming->branches[entry->group >> step_bits];
-        uint32_t step = entry->group & ((1U << step_bits) - 1);
-
-        if (branch->trunk == UNWANTED)
-            continue;
-        uint32_t leaf = code_frame(naming, branch->space, branch->address_base | entry->key,
-                                   branch->guest_file);
-        KpWeightEntry named = {leaf, branch->trunk << step_bits | step, entry->samples,
-                               entry->weight};
-        kp_weights_add(sums, &named, 1);
-    }
     for (KpWeightCursor cursor = {0}; (entry = kp_weights_next(&naming->parts, &cursor));) {
         KpWeightEntry whole = {entry->key, entry->group >> step_bits, entry->samples,
                                entry->weight};
@@ -285,16 +337,21 @@ static void sum_by_name(Naming *naming)
     }
 }
 
-static KpStack make_stack(const Naming *naming, const KpWeightEntry *entry, uint32_t *frames)
+static KpStack make_stack(const Naming *naming, const KpWeightEntry *entry, const uint32_t *places,
+                          size_t *frames_at)
 {
     const KpRecordIndex *record_index = naming->profile->record_index;
     Trunk trunk;
 
     get_trunk(naming, entry->group, &trunk);
+
+    uint32_t vm = kp_record_index_thread(record_index, trunk.thread)->vm;
+    uint32_t *frames = naming->named->stack_frames + frames_at[places[vm]];
+    frames_at[places[vm]] += trunk.n_frames + 1U;
     memcpy(frames, trunk.frames, trunk.n_frames * sizeof(*frames));
     frames[trunk.n_frames] = entry->key;
     return (KpStack){
-        .vm = kp_record_index_thread(record_index, trunk.thread)->vm,
+        .vm = vm,
         .thread = trunk.thread,
         .context = kp_record_index_context(record_index, trunk.context),
         .mode = trunk.mode,
@@ -340,6 +397,8 @@ static void store_stacks(Naming *naming, const uint32_t *places)
     KpNamedProfile *named = naming->named;
     g_auto(KpInterner) numbers = {0};
     g_autoptr(GPtrArray) stored = g_ptr_array_new();
+    /* Each VM's count of frames, and then where its next one goes. */
+    g_autofree size_t *frames_at = g_new0(size_t, named->vms->len + 1);
     const KpWeightEntry *entry = NULL;
     size_t n_stacks = 0;
     size_t n_frames = 0;
@@ -348,24 +407,26 @@ static void store_stacks(Naming *naming, const uint32_t *places)
         Trunk trunk;
 
         get_trunk(naming, entry->group, &trunk);
-        vms[places[kp_record_index_thread(named->record_index, trunk.thread)->vm]].n_stacks++;
-        n_frames += trunk.n_frames + 1U;
+        uint32_t place = places[kp_record_index_thread(named->record_index, trunk.thread)->vm];
+        vms[place].n_stacks++;
+        frames_at[place] += trunk.n_frames + 1U;
         n_stacks++;
     }
     KpStack *next = named->stacks = g_new(KpStack, n_stacks + 1);
-    uint32_t *frames = named->stack_frames = g_new(uint32_t, n_frames + 1);
-    for (uint32_t i = 0; i < naming->named->vms->len; i++) {
+    for (uint32_t i = 0; i < named->vms->len; i++) {
         vms[i].stacks = next;
         next += vms[i].n_stacks;
         vms[i].n_stacks = 0;
+        n_frames += frames_at[i];
+        frames_at[i] = n_frames - frames_at[i];
     }
+    named->stack_frames = g_new(uint32_t, n_frames + 1);
     for (KpWeightCursor cursor = {0}; (entry = kp_weights_next(&naming->stacks, &cursor));) {
-        KpStack stack = make_stack(naming, entry, frames);
+        KpStack stack = make_stack(naming, entry, places, frames_at);
         KpVmProfile *vm = &vms[places[stack.vm]];
         KpStack *place = &named->stacks[vm->stacks - named->stacks + vm->n_stacks++];
 
         *place = stack;
-        frames += stack.n_frames;
         vm->samples[stack.mode] += stack.samples;
         vm->weights[stack.mode] += stack.weight;
         vm->weight += stack.weight;
@@ -490,9 +551,10 @@ static KpNamedProfile *name_profile(KpProfile *profile, bool keeps_sums, GError 
     find_branches(&naming);
     weigh_evidence(&naming);
     name_trunks(&naming, keeps_sums);
+    kp_interner_truncate(&naming.trunks, naming.trunks.count);
     if (!keeps_sums)
         kp_interner_clear(&profile->origins);
-    sum_by_name(&naming);
+    sum_by_name(&naming, keeps_sums);
     g_free(naming.branches);
     kp_interner_clear(&naming.frames);
     if (!keeps_sums) {
@@ -500,6 +562,7 @@ static KpNamedProfile *name_profile(KpProfile *profile, bool keeps_sums, GError 
         /* The heap keeps what small blocks leave, and the stacks are too large to reuse that. */
         malloc_trim(0);
     }
+    sum_steps(&naming);
     list_vms(&naming);
     kp_note_unnamed_programs(naming.named);
     kp_resolver_explain(profile->resolver, KP_NO_VM, &naming.named->notes->sink);

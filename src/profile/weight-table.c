@@ -1,9 +1,14 @@
 #include "src/profile/weight-table.h"
 
+#include <stdlib.h>
+
+#include "base/error.h"
 #include "base/interner.h"
 
 #define N_SHARDS G_N_ELEMENTS(((KpWeightTable *)NULL)->shards)
-#define AT_ONCE 32
+#define AT_ONCE 64
+#define LINE_SLOTS 4 /* They fill one line of the CPU's cache. */
+#define DOUBLED_SLOTS 32768
 #define QUEUE_ENTRIES 32768
 /* A queue takes under a millisecond. On a full host, waiting for a thread costs more than it saves.
  */
@@ -37,7 +42,7 @@ static inline uint32_t hash_of(uint64_t id)
 
 static inline uint32_t home_of(const KpWeightShard *shard, uint32_t hash)
 {
-    return (uint64_t)hash * shard->capacity >> 32;
+    return ((uint64_t)hash * shard->capacity >> 32) & -LINE_SLOTS;
 }
 
 static inline Slot *find_slot(const KpWeightShard *shard, uint64_t id, uint32_t hash)
@@ -49,24 +54,47 @@ static inline Slot *find_slot(const KpWeightShard *shard, uint64_t id, uint32_t 
     return &shard->slots[at];
 }
 
-/* Shards start at different sizes, so that they do not all double at the same time. */
-static void grow(KpWeightTable *weights, KpWeightShard *shard)
+/* These two look only at one line. They have no branch, since none could be predicted. */
+static inline Slot *likeliest_slot(Slot *line, uint64_t id)
 {
-    size_t index = shard - weights->shards;
+    return line + ((line[1].id == id) | (line[2].id == id) * 2 | (line[3].id == id) * 3);
+}
+
+static inline Slot *first_free_or_last(Slot *line)
+{
+    return line + (line[0].sums != 0) + (line[1].sums != 0) + (line[2].sums != 0);
+}
+
+/* Shards start at different sizes, so that they do not all grow at once. Large ones grow by less.
+ */
+static uint32_t next_capacity(uint32_t capacity, size_t index)
+{
+    if (!capacity)
+        return (N_SHARDS + index) / 8 * LINE_SLOTS;
+    return capacity < DOUBLED_SLOTS ? 2 * capacity : (capacity + capacity / 3) & -LINE_SLOTS;
+}
+
+G_GNUC_NO_INLINE static void grow(KpWeightTable *weights, KpWeightShard *shard)
+{
     KpWeightShard grown = {
-        .capacity = shard->capacity ? 2 * shard->capacity : (N_SHARDS + index) / 4,
+        .capacity = next_capacity(shard->capacity, shard - weights->shards),
         .count = shard->count,
     };
 
-    grown.slots = g_new(Slot, grown.capacity);
+    grown.slots = aligned_alloc(LINE_SLOTS * sizeof(Slot), grown.capacity * sizeof(Slot));
+    if (!grown.slots)
+        kp_out_of_memory();
     memset(grown.slots, 0, grown.capacity * sizeof(Slot));
     for (uint32_t i = 0; i < shard->capacity; i++) {
         Slot slot = shard->slots[i];
 
-        if (slot.sums)
-            *find_slot(&grown, slot.id, hash_of(slot.id)) = slot;
+        if (!slot.sums)
+            continue;
+        uint32_t hash = hash_of(slot.id);
+        Slot *place = first_free_or_last(&grown.slots[home_of(&grown, hash)]);
+        *(place->sums ? find_slot(&grown, slot.id, hash) : place) = slot;
     }
-    g_free(shard->slots);
+    free(shard->slots);
     *shard = grown;
 }
 
@@ -78,7 +106,8 @@ static KpWeightEntry entry_of(const KpWeightTable *weights, const Slot *slot)
                            slot->sums & WEIGHT_MASK};
 }
 
-static void add_large(KpWeightTable *weights, Slot *slot, const KpWeightEntry *entry)
+G_GNUC_NO_INLINE static void add_large(KpWeightTable *weights, Slot *slot,
+                                       const KpWeightEntry *entry)
 {
     if (!weights->large)
         weights->large = g_array_new(FALSE, FALSE, sizeof(KpWeightEntry));
@@ -93,16 +122,28 @@ static void add_large(KpWeightTable *weights, Slot *slot, const KpWeightEntry *e
     sums->weight += entry->weight;
 }
 
-static inline void add(KpWeightTable *weights, const KpWeightEntry *entry, uint32_t hash)
+static Slot *claim_slot(KpWeightTable *weights, KpWeightShard *shard, uint64_t id, uint32_t hash)
 {
-    KpWeightShard *shard = shard_of(weights, entry->key);
-
     if (G_UNLIKELY(shard->count >= shard->capacity - shard->capacity / 4))
         grow(weights, shard);
 
-    Slot *slot = find_slot(shard, id_of(entry), hash);
+    Slot *line = &shard->slots[home_of(shard, hash)];
+    Slot *slot = first_free_or_last(line);
+    if (slot->sums || likeliest_slot(line, id)->id == id)
+        slot = find_slot(shard, id, hash);
     shard->count += !slot->sums;
-    slot->id = id_of(entry);
+    slot->id = id;
+    return slot;
+}
+
+static inline void add(KpWeightTable *weights, const KpWeightEntry *entry, KpWeightShard *shard,
+                       uint32_t hash)
+{
+    uint64_t id = id_of(entry);
+    Slot *slot = shard->slots ? likeliest_slot(&shard->slots[home_of(shard, hash)], id) : NULL;
+
+    if (!slot || slot->id != id || !slot->sums)
+        slot = claim_slot(weights, shard, id, hash);
     if (G_LIKELY(entry->samples < IS_LARGE - (slot->sums >> WEIGHT_BITS) &&
                  entry->weight <= WEIGHT_MASK - (slot->sums & WEIGHT_MASK)))
         slot->sums += entry->samples << WEIGHT_BITS | entry->weight;
@@ -116,18 +157,25 @@ static void *add_taken(void *data)
     KpWeightTable *weights = data;
     const KpWeightEntry *entries = weights->taken.entries;
     size_t n_entries = weights->taken.count;
+    KpWeightShard *shards[AT_ONCE];
     uint32_t hashes[AT_ONCE];
 
     for (size_t i = 0; i < n_entries + AT_ONCE; i++) {
+        size_t at = i % AT_ONCE;
+
         if (i >= AT_ONCE)
-            add(weights, &entries[i - AT_ONCE], hashes[i % AT_ONCE]);
+            add(weights, &entries[i - AT_ONCE], shards[at], hashes[at]);
         if (i >= n_entries)
             continue;
+        shards[at] = shard_of(weights, entries[i].key);
+        hashes[at] = hash_of(id_of(&entries[i]));
+        if (!shards[at]->slots)
+            continue;
 
-        const KpWeightShard *shard = shard_of(weights, entries[i].key);
-        hashes[i % AT_ONCE] = hash_of(id_of(&entries[i]));
-        if (shard->slots)
-            __builtin_prefetch(&shard->slots[home_of(shard, hashes[i % AT_ONCE])], 1);
+        /* What does not fit into its line goes into the next. */
+        const Slot *line = &shards[at]->slots[home_of(shards[at], hashes[at])];
+        __builtin_prefetch(line, 1);
+        __builtin_prefetch(line + LINE_SLOTS, 1);
     }
     return NULL;
 }
@@ -176,7 +224,7 @@ const KpWeightEntry *kp_weights_next(KpWeightTable *weights, KpWeightCursor *cur
     if (weights->queued.count || weights->adder)
         add_queued(weights, false);
     for (; cursor->shard < N_SHARDS; cursor->shard++, cursor->slot = 0) {
-        const KpWeightShard *shard = &weights->shards[cursor->shard];
+        KpWeightShard *shard = &weights->shards[cursor->shard];
 
         while (cursor->slot < shard->capacity) {
             const Slot *slot = &shard->slots[cursor->slot++];
@@ -185,6 +233,10 @@ const KpWeightEntry *kp_weights_next(KpWeightTable *weights, KpWeightCursor *cur
                 cursor->entry = entry_of(weights, slot);
                 return &cursor->entry;
             }
+        }
+        if (cursor->frees) {
+            free(shard->slots);
+            *shard = (KpWeightShard){0};
         }
     }
     return NULL;
@@ -196,7 +248,7 @@ void kp_weights_clear(KpWeightTable *weights)
     g_free(weights->queued.entries);
     g_free(weights->taken.entries);
     for (size_t i = 0; i < N_SHARDS; i++)
-        g_free(weights->shards[i].slots);
+        free(weights->shards[i].slots);
     g_clear_pointer(&weights->large, g_array_unref);
     *weights = (KpWeightTable){0};
 }

@@ -40,8 +40,9 @@ typedef struct {
 /* Adding mostly waits for memory, so a thread does it while the caller reads on. */
 void kp_weights_add(KpWeightTable *weights, const KpWeightEntry *entries, size_t n_entries);
 
-/* Start with zeros. */
+/* Start with zeros, but for `frees`. */
 typedef struct {
+    bool frees; /* Each shard that it has passed. The table can then only be cleared. */
     uint32_t shard;
     uint32_t slot;
     KpWeightEntry entry;

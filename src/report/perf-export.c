@@ -9,6 +9,7 @@
 #include "symbols/elf/elf.h"
 
 #define HOST_PID (-1)
+#define RECENT_BITS 15
 
 /* perf knows one kernel for each guest, so the export names only the first that was sampled. */
 typedef struct {
@@ -18,15 +19,26 @@ typedef struct {
     uint16_t boot;
 } Guest;
 
+typedef union {
+    struct {
+        uint64_t vm;
+        uint64_t address;
+    };
+    uint64_t words[2];
+} Place;
+
 struct KpPerfExport {
     KpSink sink;
     const KpProfile *profile;
     KpProfileFilter filter;
     KpRecordIndex *record_index;
-    GArray *guests;       /* Guest, by VM */
-    GPtrArray *kernels;   /* KpKernelRecord */
-    GPtrArray *mappings;  /* KpMappingRecord */
-    KpInterner addresses; /* A VM, and an address in its kernel. */
+    GArray *guests;                   /* Guest, by VM */
+    GPtrArray *kernels;               /* KpKernelRecord */
+    GPtrArray *mappings;              /* KpMappingRecord */
+    KpInterner addresses;             /* Place: a VM, and an address in its kernel. */
+    Place pending[KP_INTERN_AT_ONCE]; /* On their way there. */
+    size_t n_pending;
+    Place *recent_callers; /* Nearly all callers have been seen before. */
     KpPerfWriter *writer;
     bool has_samples;
     bool several_guests;
@@ -70,20 +82,33 @@ static bool is_of_another_kernel(KpPerfExport *export, uint32_t vm, const KpSamp
     return other;
 }
 
-static void keep_addresses(KpPerfExport *export, uint32_t vm, const KpSample *sample)
+static void intern_pending(KpPerfExport *export)
 {
     KpInternRequest requests[KP_INTERN_AT_ONCE];
-    uint64_t keys[KP_INTERN_AT_ONCE][2];
     uint32_t unused = 0;
 
-    for (size_t i = 0; i <= sample->n_kernel_callers; i++) {
-        size_t at = i % KP_INTERN_AT_ONCE;
+    for (size_t i = 0; i < export->n_pending; i++)
+        requests[i] = (KpInternRequest){export->pending[i].words, 2, &unused};
+    kp_interner_add_all(&export->addresses, requests, export->n_pending);
+    export->n_pending = 0;
+}
 
-        keys[at][0] = vm;
-        keys[at][1] = i ? sample->kernel_callers[i - 1] : sample->address;
-        requests[at] = (KpInternRequest){keys[at], 2, &unused};
-        if (at == KP_INTERN_AT_ONCE - 1 || i == sample->n_kernel_callers)
-            kp_interner_add_all(&export->addresses, requests, at + 1);
+static void keep_place(KpPerfExport *export, Place place)
+{
+    export->pending[export->n_pending++] = place;
+    if (export->n_pending == KP_INTERN_AT_ONCE)
+        intern_pending(export);
+}
+
+static void keep_addresses(KpPerfExport *export, uint32_t vm, const KpSample *sample)
+{
+    keep_place(export, (Place){{vm, sample->address}});
+    for (size_t i = 0; i < sample->n_kernel_callers; i++) {
+        uint64_t caller = sample->kernel_callers[i];
+        Place *recent = &export->recent_callers[kp_hash_mix(caller, vm) >> (64 - RECENT_BITS)];
+
+        if (recent->address != caller || recent->vm != vm || !caller)
+            keep_place(export, *recent = (Place){{vm, caller}});
     }
 }
 
@@ -143,6 +168,7 @@ KpPerfExport *kp_perf_export_new(const KpProfile *profile, const KpProfileFilter
         .guests = g_array_new(FALSE, TRUE, sizeof(Guest)),
         .kernels = g_ptr_array_new_with_free_func(kp_message_free),
         .mappings = g_ptr_array_new_with_free_func(kp_message_free),
+        .recent_callers = g_new0(Place, 1 << RECENT_BITS),
         .writer = writer,
     });
 }
@@ -261,11 +287,6 @@ static void describe_threads(KpPerfExport *export)
                                  kp_record_index_vm(export->record_index, thread->vm), thread);
 }
 
-typedef struct {
-    uint64_t vm;
-    uint64_t address;
-} Place;
-
 static int last_place_first(const void *left, const void *right)
 {
     const Place *a = left, *b = right;
@@ -280,9 +301,10 @@ static int last_place_first(const void *left, const void *right)
 static void describe_functions(KpPerfExport *export, KpResolver *resolver)
 {
     g_autoptr(GArray) places = g_array_new(FALSE, FALSE, sizeof(Place));
-    Place described = {UINT64_MAX};
+    Place described = {.vm = UINT64_MAX};
     size_t n_words = 0;
 
+    intern_pending(export);
     for (uint32_t i = 0; i < export->addresses.count; i++)
         g_array_append_vals(places, kp_interner_get(&export->addresses, i, &n_words), 1);
     g_array_sort(places, last_place_first);
@@ -298,7 +320,7 @@ static void describe_functions(KpPerfExport *export, KpResolver *resolver)
             continue;
         kp_perf_write_guest_function(export->writer, pid, name.start,
                                      place.address - name.start + 1, name.symbol);
-        described = (Place){place.vm, name.start};
+        described = (Place){{place.vm, name.start}};
     }
 }
 
@@ -345,6 +367,7 @@ void kp_perf_export_free(KpPerfExport *export)
     g_ptr_array_unref(export->kernels);
     g_ptr_array_unref(export->mappings);
     kp_interner_clear(&export->addresses);
+    g_free(export->recent_callers);
     kp_perf_writer_free(export->writer);
     g_free(export);
 }

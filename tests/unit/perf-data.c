@@ -73,12 +73,12 @@ static void add_record(GByteArray *file, uint32_t type, uint16_t misc, const voi
     g_byte_array_append(file, body, size);
 }
 
-static GByteArray *piped_file(void)
+static GByteArray *piped_file_with(uint64_t field)
 {
     struct perf_event_attr attr = {
         .size = sizeof(attr),
         .sample_period = 7,
-        .sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_CALLCHAIN,
+        .sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_TID | field,
     };
     GByteArray *file = g_byte_array_new();
 
@@ -100,7 +100,7 @@ static void add_guest_sample(GByteArray *file)
 
 Test(perf_data, cut_at_any_length_keeps_its_whole_samples)
 {
-    g_autoptr(GByteArray) file = piped_file();
+    g_autoptr(GByteArray) file = piped_file_with(PERF_SAMPLE_CALLCHAIN);
     size_t start = file->len;
 
     for (int i = 0; i < 3; i++)
@@ -119,6 +119,45 @@ Test(perf_data, cut_at_any_length_keeps_its_whole_samples)
     }
 }
 
+Test(perf_data, a_sample_takes_nothing_from_the_one_before)
+{
+    static const struct {
+        uint16_t misc;
+        uint64_t body[3]; /* The address, the tid and pid, and the time. */
+        const char *want;
+    } samples[] = {
+        {PERF_RECORD_MISC_GUEST_KERNEL,
+         {GUEST_IP, 0x200000001, 1},
+         "1 7 ffffffff81000010 t0 c0 b0 e0 m0"},
+        {PERF_RECORD_MISC_GUEST_KERNEL,
+         {GUEST_IP + 1, 0x200000001, 2},
+         "2 7 ffffffff81000011 t0 c0 b0 e0 m0"},
+        {PERF_RECORD_MISC_GUEST_KERNEL,
+         {GUEST_IP, 0x300000001, 3},
+         "3 7 ffffffff81000010 t1 c0 b0 e0 m0"},
+        {PERF_RECORD_MISC_KERNEL,
+         {GUEST_IP, 0x300000001, 4},
+         "4 7 ffffffff81000010 t1 c0 b0 e0 m2"},
+        {PERF_RECORD_MISC_GUEST_KERNEL,
+         {0xc0001000, 0x300000001, 5},
+         "5 7 c0001000 t1 c0 b0 e0 m0"},
+        {PERF_RECORD_MISC_GUEST_KERNEL, {0x401000, 0x300000001, 6}, "6 7 401000 t1 c0 b0 e0 m1"},
+        {PERF_RECORD_MISC_GUEST_KERNEL, {0, 0x300000001, 7}, "7 7 0 t1 c0 b0 e0 m0"},
+        {PERF_RECORD_MISC_GUEST_KERNEL, {0x401000, 0x300000001, 8}, "8 7 401000 t1 c0 b0 e0 m1"},
+    };
+    g_autoptr(GByteArray) file = piped_file_with(PERF_SAMPLE_TIME);
+    g_auto(KpCapture) read = kp_capture();
+
+    for (size_t i = 0; i < G_N_ELEMENTS(samples); i++)
+        add_record(file, PERF_RECORD_SAMPLE, samples[i].misc, samples[i].body,
+                   sizeof(samples[i].body));
+    cr_assert(kp_read_bytes(file->data, file->len, &read.sink, NULL));
+    cr_assert_eq(read.samples->len, G_N_ELEMENTS(samples));
+    for (size_t i = 0; i < G_N_ELEMENTS(samples); i++)
+        cr_assert(g_str_has_prefix(read.samples->pdata[i], samples[i].want), "%s",
+                  (char *)read.samples->pdata[i]);
+}
+
 Test(perf_data, a_record_may_span_compressed_records)
 {
     enum {
@@ -133,7 +172,7 @@ Test(perf_data, a_record_may_span_compressed_records)
     size_t packed_bytes = ZSTD_compress(packed, plain->len, plain->data, plain->len, 1);
 
     for (int with_length = 0; with_length <= 1; with_length++) {
-        g_autoptr(GByteArray) file = piped_file();
+        g_autoptr(GByteArray) file = piped_file_with(PERF_SAMPLE_CALLCHAIN);
         g_auto(KpCapture) read = kp_capture();
 
         for (size_t at = 0; at < packed_bytes; at += PIECE_BYTES) {

@@ -129,6 +129,31 @@ Test(profile, stacks_go_from_the_guest_through_the_exit_to_the_host)
               "%s", got->str);
 }
 
+Test(profile, callers_keep_their_whole_addresses)
+{
+    static const uint64_t callers[] = {READ + 1, CHACHA + 1, RUN + 1, 0xffff800081001001, READ + 2};
+    static const uint64_t user_callers[] = {0x401001};
+
+    for (uint8_t n = 1; n <= G_N_ELEMENTS(callers); n++) {
+        g_auto(Fixture) fixture =
+            profile_of((KpProfileFilter){0}, KP_DETAIL_STACKS | KP_DETAIL_ADDRESSES);
+
+        g_clear_pointer(&fixture.named, kp_named_profile_free);
+        kp_profile_reset(fixture.profile);
+        kp_sink_samples(&fixture.profile->sink,
+                        &(KpSample){KP_TEST_START_NS, 1, CHACHA, callers, user_callers,
+                                    .n_kernel_callers = n, .n_user_callers = 1},
+                        1);
+        fixture.named = kp_profile_name(fixture.profile, NULL);
+
+        const KpStack *stack = g_array_index(fixture.named->vms, KpVmProfile, 0).stacks;
+        cr_assert_eq(stack->n_frames, n + 2);
+        cr_assert_eq(kp_stack_frame(fixture.named, stack, 0)->address, 0x401000);
+        for (uint8_t i = 0; i < n; i++)
+            cr_assert_eq(kp_stack_frame(fixture.named, stack, n - i)->address, callers[i] - 1);
+    }
+}
+
 Test(weight_table, agrees_with_a_plain_array)
 {
     enum {
@@ -140,7 +165,7 @@ Test(weight_table, agrees_with_a_plain_array)
     g_autofree uint64_t *want = g_new0(uint64_t, N_KEYS * N_GROUPS);
     g_autofree KpWeightEntry *entries = g_new(KpWeightEntry, N_ENTRIES);
     g_auto(KpWeightTable) table = {0};
-    KpWeightCursor cursor = {0};
+    KpWeightCursor cursor = {.frees = true};
     size_t n_samples = 0;
     size_t n_wrong = 0;
 
