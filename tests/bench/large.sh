@@ -5,21 +5,22 @@ set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 [[ ${LARGE_HOST-} ]] || exec "$here/large-host" bash "$0" "$@"
 export KVMPROF_NO_BPF=1
+# shellcheck source=tests/bench/cpu-time.bash
+. "$here/cpu-time.bash"
 cd "$(mktemp -d -p /run)"
 connect=(--connect "$LARGE_HOST")
 
 # The monitor keeps its default interval of 10 s, and Prometheus its usual one of 15 s.
 monitor() {
-    local get=(curl -sf --noproxy '*' -o metrics http://127.0.0.1:19773/metrics) before_ns
+    local get=(curl -sf --noproxy '*' -o metrics http://127.0.0.1:19773/metrics) before_us
     "$KVMPROF" monitor --listen 19773 "${connect[@]}" 2>/dev/null &
     "${get[@]}" --retry 30 --retry-delay 1 --retry-connrefused
     sleep 2 && "${get[@]}"
-    before_ns=$(cat /proc/$!/task/*/schedstat | awk '{ ns += $1 } END { printf "%.0f", ns }')
-    for _ in 1 2; do sleep 15 && "${get[@]}"; done
-    awk -v before_ns="$before_ns" -v vms="$(grep -c ^kvmprof_vm_info metrics)" '
-        /^VmHWM/ { kib = $2 } /^[0-9]/ { ns += $1 }
-        END { printf "monitor, %d VMs: %.2f%% of one CPU, %.0f MiB\n", vms, (ns - before_ns) / 30e7, kib / 1024 }
-    ' /proc/$!/task/*/schedstat /proc/$!/status
+    before_us=$(cpu_us $!)
+    for _ in 1 2 3 4; do sleep 15 && "${get[@]}"; done
+    awk -v us=$(($(cpu_us $!) - before_us)) -v vms="$(grep -c ^kvmprof_vm_info metrics)" '
+        /^VmHWM/ { printf "monitor, %d VMs: %.2f%% of one CPU, %.0f MiB\n", vms, us / 60e4, $2 / 1024 }
+    ' /proc/$!/status
     kill $!
     wait $!
 }

@@ -5,6 +5,8 @@ set -euo pipefail
 
 [[ ${LIBVIRTD_PID-} ]] || exec "$(dirname "$0")/many-vms" --vms "${VMS:-200}" bash "$0" "$@"
 export KVMPROF_NO_BPF=1
+# shellcheck source=tests/bench/cpu-time.bash
+. "$(dirname "$0")/cpu-time.bash"
 cd "$(mktemp -d -p /run)"
 rounds=5
 
@@ -13,11 +15,6 @@ row() {
     hyperfine -Ni --runs "$2" --export-json times.json "$3" >/dev/null 2>&1
     jq -r '.results[0] | "\(.median * 1000) \((.user + .system) * 1000)"' times.json |
         xargs printf '%-42s %8.1f ms %8.1f ms of CPU\n' "$1"
-}
-
-cpu_us() {
-    local pid
-    for pid; do cat "/proc/$pid"/task/*/schedstat; done | awk '{ ns += $1 } END { printf "%.0f", ns / 1000 }'
 }
 
 # cpu_row LABEL TIMES MICROSECONDS PID
