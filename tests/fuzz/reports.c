@@ -32,8 +32,10 @@ static int make_recording(const uint8_t *contents, size_t size_bytes)
 
 static void write_stacks_and_changes(const char *path, KpRedactor *redactor, FILE *out)
 {
-    KpReadingPlan plan = {
-        .detail = KP_DETAIL_STACKS | KP_DETAIL_STEPS, .redactor = redactor, .with_diagnosis = true};
+    KpReadingPlan plan = {.filter.totals.joins_restarts = true,
+                          .detail = KP_DETAIL_STACKS | KP_DETAIL_STEPS,
+                          .redactor = redactor,
+                          .with_diagnosis = true};
     g_autoptr(KpJudged) input = kp_judged_new(path, plan, true, NULL);
     g_autoptr(KpJudged) baseline =
         kp_judged_new(path, (KpReadingPlan){.with_diagnosis = true}, false, NULL);
@@ -66,8 +68,8 @@ static void write_export(const char *path, KpRedactor *redactor, FILE *out)
 static void write_exits(const char *path, FILE *out)
 {
     g_autoptr(KpResolver) names = kp_resolver_new(&(KpSymbolFiles){0}, NULL);
-    g_autoptr(KpProfile) profile =
-        kp_profile_new(&(KpProfileFilter){.totals.slow_exit_ns = 1}, 0, names);
+    g_autoptr(KpProfile) profile = kp_profile_new(
+        &(KpProfileFilter){.totals = {.slow_exit_ns = 1, .joins_restarts = true}}, 0, names);
     KpTotals *totals = profile->totals;
 
     if (!kp_input_read(path, &profile->sink, NULL) || !kp_totals_finish(totals, NULL))
