@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/containers.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "symbols/elf/unpack.h"
@@ -274,20 +275,32 @@ char kp_elf_code_type(const GElf_Sym *symbol)
     return binding == STB_LOCAL ? 't' : 'T';
 }
 
+/* The flags of each section that a symbol can name. */
+static GArray *section_flags(Elf *handle)
+{
+    GArray *flags = g_array_new(false, false, sizeof(GElf_Xword));
+    GElf_Shdr header;
+
+    for (Elf_Scn *section; flags->len <= UINT16_MAX && (section = elf_getscn(handle, flags->len));)
+        KP_APPEND(flags, (GElf_Xword){gelf_getshdr(section, &header) ? header.sh_flags : 0});
+    return flags;
+}
+
 /* The letter that nm would print, as far as it matters here; 0 for what has no address. */
-static char symbol_type(Elf *handle, const GElf_Sym *symbol)
+static char symbol_type(const GArray *sections, const GElf_Sym *symbol)
 {
     int kind = GELF_ST_TYPE(symbol->st_info);
-    GElf_Shdr section;
+    GElf_Xword flags = symbol->st_shndx < sections->len
+                           ? g_array_index(sections, GElf_Xword, symbol->st_shndx)
+                           : 0;
 
     if (kind == STT_FILE || kind == STT_SECTION || kind == STT_TLS || symbol->st_shndx == SHN_UNDEF)
         return 0;
     if (symbol->st_shndx == SHN_ABS)
         return 'A';
-    if (!gelf_getshdr(elf_getscn(handle, symbol->st_shndx), &section) ||
-        !(section.sh_flags & SHF_ALLOC))
+    if (!(flags & SHF_ALLOC))
         return 0;
-    if (!(section.sh_flags & SHF_EXECINSTR))
+    if (!(flags & SHF_EXECINSTR))
         return 'd';
     return kp_elf_code_type(symbol);
 }
@@ -305,18 +318,19 @@ static void add_symbols(KpSymtab *symtab, Elf *handle, GElf_Word table_type, boo
         return;
 
     Elf_Data *strings = section_data(elf_getscn(handle, header.sh_link), KP_MAX_ELF_SECTION_BYTES);
+    g_autoptr(GArray) sections = section_flags(handle);
     size_t name_bytes = 0;
     for (int i = 0; name_bytes < KP_MAX_ELF_SECTION_BYTES && gelf_getsym(symbols, i, &entry); i++) {
         KpSymbol symbol = {
             .address = entry.st_value,
             .size_bytes = sized ? entry.st_size : 0,
             .name = string_at(strings, entry.st_name),
-            .type = symbol_type(handle, &entry),
+            .type = symbol_type(sections, &entry),
         };
 
         if (!symbol.type || !symbol.name || (sized && (!entry.st_size || symbol.type == 'd')))
             continue;
-        size_t length = strcspn(symbol.name, "@"); /* Leaves out the version. */
+        size_t length = strchrnul(symbol.name, '@') - symbol.name; /* Leaves out the version. */
         if (length)
             kp_symtab_add_counted(symtab, &symbol, length);
         name_bytes += length;

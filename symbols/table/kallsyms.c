@@ -34,7 +34,7 @@ struct Reader {
 };
 
 /* Parses eight hex digits at once, since this is most of the work of reading a table. */
-static bool parse_eight_digits(const char *text, uint64_t *value)
+static inline bool parse_eight_digits(const char *text, uint64_t *value)
 {
     uint64_t word = 0;
 
@@ -55,7 +55,7 @@ static bool parse_eight_digits(const char *text, uint64_t *value)
 }
 
 /* Kernels print every digit, so an address of another length has been damaged. */
-static bool parse_address(Field field, uint64_t *address)
+static inline bool parse_address(Field field, uint64_t *address)
 {
     *address = 0;
     if (field.length > 2 && field.text[0] == '0' && (field.text[1] | 0x20) == 'x') {

@@ -1,5 +1,7 @@
 #include "symbols/table/ranges.h"
 
+#include <string.h>
+
 #include "base/containers.h"
 #include "base/units.h"
 
@@ -38,15 +40,16 @@ static void add_cluster(KpRanges *ranges, uint32_t first, uint32_t last)
     cluster.n_buckets = (uint32_t)(span >> cluster.shift) + 1;
 
     uint32_t *buckets = ranges->buckets + cluster.first_bucket;
-    uint32_t at = first;
-    for (uint64_t bucket = 0; bucket < cluster.n_buckets; bucket++) {
-        while (at < last && sorted[at + 1].start - cluster.start <= bucket << cluster.shift)
-            at++;
-        buckets[bucket] = at;
+    memset(buckets, 0, cluster.n_buckets * sizeof(*buckets));
+    /* Each range marks the first bucket that does not start before it, and the gaps are filled. */
+    for (uint32_t i = first; i <= last; i++) {
+        uint64_t offset = ranges->offsets[i] = (uint32_t)(sorted[i].start - cluster.start);
+
+        buckets[(offset + (UINT64_C(1) << cluster.shift) - 1) >> cluster.shift] = i;
     }
+    for (uint32_t bucket = 0, at = first; bucket < cluster.n_buckets; bucket++)
+        buckets[bucket] = at = MAX(at, buckets[bucket]);
     buckets[cluster.n_buckets] = last;
-    for (uint32_t i = first; i <= last; i++)
-        ranges->offsets[i] = (uint32_t)(sorted[i].start - cluster.start);
     ranges->n_buckets += cluster.n_buckets + 1;
     g_array_append_val(ranges->clusters, cluster);
 }

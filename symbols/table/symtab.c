@@ -13,6 +13,8 @@
 /* From Linux 6.4 a module's code and data are allocated separately. A gap between them of up to
  * this size is too small to hold another module's code. */
 #define MAX_UNSHARED_BYTES (3 * PAGE_BYTES)
+#define DIGIT_BITS 11
+#define N_DIGITS (1U << DIGIT_BITS)
 #define MAX_MODULES ((1U << 22) - 1)
 
 typedef struct {
@@ -29,7 +31,9 @@ typedef struct {
     uint32_t *sizes; /* Beside `entries`; NULL until a symbol has one. */
     size_t n_entries;
     size_t capacity;
-    GString *strings;
+    char *strings;
+    size_t strings_bytes;
+    size_t strings_capacity;
     GPtrArray *modules; /* Names by number; the kernel's is 0 and NULL. */
     GHashTable *module_numbers;
     uint32_t last_module;
@@ -50,7 +54,6 @@ KpSymtab *kp_symtab_new(void)
     KpSymtab *symtab = g_new0(KpSymtab, 1);
     Table *table = g_atomic_rc_box_new0(Table);
 
-    table->strings = g_string_new(NULL);
     table->modules = g_ptr_array_new_with_free_func(g_free);
     g_ptr_array_add(table->modules, NULL);
     table->module_numbers = g_hash_table_new(kp_text_hash, g_str_equal);
@@ -92,7 +95,7 @@ static bool ends_text(const char *name)
 void kp_symtab_add_counted(KpSymtab *symtab, const KpSymbol *symbol, size_t name_length)
 {
     Table *table = symtab->table;
-    size_t name = table->strings->len;
+    size_t name = table->strings_bytes;
 
     if (name + name_length >= UINT32_MAX)
         return;
@@ -106,9 +109,13 @@ void kp_symtab_add_counted(KpSymtab *symtab, const KpSymbol *symbol, size_t name
         table->sizes = g_new0(uint32_t, table->capacity);
     if (table->sizes)
         table->sizes[table->n_entries] = (uint32_t)MIN(symbol->size_bytes, UINT32_MAX);
-    g_string_set_size(table->strings, name + name_length + 1);
+    table->strings_bytes += name_length + 1;
+    if (table->strings_bytes > table->strings_capacity) {
+        table->strings_capacity = 2 * table->strings_bytes;
+        table->strings = g_realloc(table->strings, table->strings_capacity);
+    }
 
-    char *copy = memcpy(table->strings->str + name, symbol->name, name_length);
+    char *copy = memcpy(table->strings + name, symbol->name, name_length);
     copy[name_length] = '\0';
     table->entries[table->n_entries++] = (Entry){
         .address = symbol->address,
@@ -133,7 +140,7 @@ void kp_symtab_add_module(KpSymtab *symtab, const char *name, uint64_t start, ui
 
 static const char *name_of(const Table *table, const Entry *entry)
 {
-    return table->strings->str + entry->name;
+    return table->strings + entry->name;
 }
 
 static bool is_absolute(const Entry *entry)
@@ -176,24 +183,30 @@ static unsigned name_rank(const Table *table, uint32_t index)
            (unsigned)(entry->type == 'T') << 2 | (3 - underscores);
 }
 
+/* How many at the start are in order. */
+static size_t count_sorted(const Entry *entries, const uint32_t *order, size_t n)
+{
+    size_t n_sorted = MIN(n, 1);
+
+    while (n_sorted < n && entries[order[n_sorted - 1]].address <= entries[order[n_sorted]].address)
+        n_sorted++;
+    return n_sorted;
+}
+
+/* The lower half of the addresses usually settles their order. */
 static void radix_sort(const Entry *entries, uint32_t *order, size_t n)
 {
     g_autofree uint32_t *scratch = g_new(uint32_t, n);
-    uint64_t differing = 0;
 
-    for (size_t i = 0; i < n; i++)
-        differing |= entries[order[i]].address ^ entries[order[0]].address;
-    for (unsigned shift = 0; shift < 64; shift += 8) {
-        uint32_t next[257] = {0};
+    for (unsigned shift = 0; count_sorted(entries, order, n) < n; shift += DIGIT_BITS) {
+        uint32_t next[N_DIGITS + 1] = {0};
 
-        if ((uint8_t)(differing >> shift) == 0)
-            continue;
         for (size_t i = 0; i < n; i++)
-            next[(uint8_t)(entries[order[i]].address >> shift) + 1]++;
-        for (size_t digit = 1; digit < 256; digit++)
+            next[(entries[order[i]].address >> shift) % N_DIGITS + 1]++;
+        for (size_t digit = 1; digit < N_DIGITS; digit++)
             next[digit] += next[digit - 1];
         for (size_t i = 0; i < n; i++)
-            scratch[next[(uint8_t)(entries[order[i]].address >> shift)]++] = order[i];
+            scratch[next[(entries[order[i]].address >> shift) % N_DIGITS]++] = order[i];
         memcpy(order, scratch, n * sizeof *order);
     }
 }
@@ -202,11 +215,9 @@ static void radix_sort(const Entry *entries, uint32_t *order, size_t n)
  * sorting. */
 static void sort_by_address(const Entry *entries, uint32_t *order, size_t n)
 {
-    size_t n_sorted = MIN(n, 1);
+    size_t n_sorted = count_sorted(entries, order, n);
     uint64_t lowest_left = UINT64_MAX;
 
-    while (n_sorted < n && entries[order[n_sorted - 1]].address <= entries[order[n_sorted]].address)
-        n_sorted++;
     for (size_t i = n_sorted; i < n; i++)
         lowest_left = MIN(lowest_left, entries[order[i]].address);
     while (n_sorted > 0 && entries[order[n_sorted - 1]].address > lowest_left)
@@ -332,7 +343,10 @@ bool kp_symtab_find(const KpSymtab *symtab, const char *name, uint64_t *address)
     const Table *table = symtab->table;
 
     for (size_t i = 0; i < table->n_entries; i++) {
-        if (strcmp(name_of(table, &table->entries[i]), name) == 0) {
+        const char *each = name_of(table, &table->entries[i]);
+
+        /* Callers look for names such as _etext, and these two bytes rule out nearly all others. */
+        if (each[0] == name[0] && (!name[0] || each[1] == name[1]) && strcmp(each, name) == 0) {
             *address = kp_symtab_get(symtab, i).address;
             return true;
         }
@@ -391,7 +405,7 @@ static void clear_table(void *data)
 
     g_free(table->entries);
     g_free(table->sizes);
-    g_string_free(table->strings, true);
+    g_free(table->strings);
     g_hash_table_unref(table->module_numbers);
     g_ptr_array_unref(table->modules);
     g_array_unref(table->extents);
