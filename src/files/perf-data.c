@@ -166,7 +166,7 @@ static inline bool read_sample(Reader *reader, uint16_t misc, const uint64_t *bo
 
 /*
  * A ring holds long runs of one thread's samples, which need none of the lookups above. This reads
- * the rest of the run that starts with `first`, a sample that has been read. Returns its bytes.
+ * those after `first`, which has been read, but leaves the batch's last slot. Returns their bytes.
  */
 G_GNUC_NO_INLINE static size_t read_run(Reader *reader, Head head, const uint64_t *first,
                                         size_t size_bytes)
@@ -177,7 +177,7 @@ G_GNUC_NO_INLINE static size_t read_run(Reader *reader, Head head, const uint64_
 
     if ((layout.sample_type & (RUN_FIELDS | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_READ)) !=
             RUN_FIELDS ||
-        reader->sides_by_event || head.size % sizeof(uint64_t))
+        reader->sides_by_event || head.size % sizeof(uint64_t) || !first[1 + layout.ip])
         return 0;
 
     const uint64_t *last = first + size_bytes / sizeof(uint64_t) - n_words;
@@ -188,18 +188,26 @@ G_GNUC_NO_INLINE static size_t read_run(Reader *reader, Head head, const uint64_
                            .event = attr->event,
                            .mode = mode};
 
-    /* A guest's mode also depends on the upper bits of its address, and on whether that is 0. */
-    for (; next <= last && *next == *first && next[tid] == first[tid] && next[id] == first[id] &&
-           (next[ip] ^ first[ip]) >> 31 == 0 && next[ip] && first[ip];
-         next += n_words) {
-        KpSample *sample = kp_batch_next(&reader->batch);
+    const uint64_t head_word = *first, tid_word = first[tid], id_word = first[id];
+    const uint64_t upper = first[ip] >> 31;
+    uint64_t last_time_ns = reader->last_time_ns;
+    KpSample *start = kp_batch_next(&reader->batch), *sample = start;
+    const KpSample *full = &reader->batch.samples[G_N_ELEMENTS(reader->batch.samples) - 1];
 
+    /* A guest's mode also depends on the upper bits of its address, and on whether that is 0. */
+    for (; sample < full && next <= last && *next == head_word && next[tid] == tid_word &&
+           next[id] == id_word && next[ip] >> 31 == upper && next[ip];
+         next += n_words) {
         *sample = like;
         sample->address = next[ip];
         sample->time_ns = next[1 + layout.time];
         sample->period = layout.period < 0 ? layout.fixed_period : next[1 + layout.period];
-        commit_sample(reader, sample);
+        last_time_ns = MAX(last_time_ns, sample->time_ns);
+        sample++;
     }
+    reader->last_time_ns = last_time_ns;
+    reader->n_samples += sample - start;
+    reader->batch.n_samples += sample - start;
     return (next - first - n_words) * sizeof(uint64_t);
 }
 

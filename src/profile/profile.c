@@ -136,6 +136,35 @@ static bool has_room(KpProfile *profile, size_t n_samples)
                    MAX_GIB);
 }
 
+/* Whether they differ only in time, period, callers and the lower half of the address. */
+static inline bool are_alike(const KpSample *a, const KpSample *b)
+{
+    return memcmp(&a->thread, &b->thread,
+                  offsetof(KpSample, stack_complete) + 1 - offsetof(KpSample, thread)) == 0 &&
+           (a->address ^ b->address) >> 32 == 0;
+}
+
+/* Adds the samples after `first` that are counted as it was, and returns their number. */
+static size_t add_alike(KpProfile *profile, Pending *pending, const KpSample *first,
+                        const KpSample *end, uint32_t address_mask)
+{
+    const KpTimeRange range = profile->totals->range;
+    KpWeightEntry *entries = &pending->entries[pending->n_entries - 1];
+    size_t most =
+        MIN((size_t)(end - first) - 1, G_N_ELEMENTS(pending->entries) - pending->n_entries);
+    size_t count = 0;
+
+    for (const KpSample *next = first + 1;
+         count < most && are_alike(first, next) && next->time_ns >= range.from_ns &&
+         next->time_ns < range.to_ns;
+         next++)
+        entries[++count] =
+            (KpWeightEntry){next->address & address_mask, entries->group, 1, next->period};
+    pending->n_entries += count;
+    profile->event_samples[first->event] += count;
+    return count;
+}
+
 static void on_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
 {
     KpProfile *profile = (KpProfile *)sink;
@@ -152,10 +181,11 @@ static void on_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
             continue;
 
         /* Nothing names an address of a guest's process, which would only fill the table. */
-        uint64_t address =
+        uint64_t mask =
             sample->mode == KP_MODE_GUEST_USER && !kp_is_program_address(sample->address)
                 ? 0
-                : sample->address;
+                : UINT64_MAX;
+        uint64_t address = sample->address & mask;
         uint32_t thread = g_array_index(profile->counted_as, uint32_t, sample->thread) - 1;
         KpOrigin origin = {{thread, sample->context, false, sample->stack_complete, address >> 32,
                             sample->boot, sample->mode}};
@@ -169,10 +199,14 @@ static void on_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
         if (profile->detail & KP_DETAIL_STACKS &&
             (sample->n_kernel_callers | sample->n_user_callers)) {
             request_origin(profile, &pending, origin, sample, entry);
-        } else if (origin.words[0] != last.words[0] || origin.words[1] != last.words[1]) {
-            last = origin;
-            entry->group = last_id =
-                kp_interner_add(&profile->origins, last.words, KP_ORIGIN_WORDS);
+        } else {
+            if (origin.words[0] != last.words[0] || origin.words[1] != last.words[1]) {
+                last = origin;
+                entry->group = last_id =
+                    kp_interner_add(&profile->origins, last.words, KP_ORIGIN_WORDS);
+            }
+            if (!profile->step_bits)
+                sample += add_alike(profile, &pending, sample, samples + n_samples, (uint32_t)mask);
         }
         if (pending.n_entries == G_N_ELEMENTS(pending.entries))
             add_pending(profile, &pending);

@@ -57,7 +57,9 @@ static inline Slot *find_slot(const KpWeightShard *shard, uint64_t id, uint32_t 
 /* These two look only at one line. They have no branch, since none could be predicted. */
 static inline Slot *likeliest_slot(Slot *line, uint64_t id)
 {
-    return line + ((line[1].id == id) | (line[2].id == id) * 2 | (line[3].id == id) * 3);
+    size_t second = line[1].id == id, third = line[2].id == id, fourth = line[3].id == id;
+
+    return line + (second | fourth) + 2 * (third | fourth);
 }
 
 static inline Slot *first_free_or_last(Slot *line)
