@@ -135,17 +135,19 @@ static bool read_group(Reader *reader, const KpPerfAttr *leader, KpSample sample
     return true;
 }
 
-static inline bool read_sample(Reader *reader, uint16_t misc, const uint64_t *body, size_t n_words)
+/* Returns its event, or NULL if it is unreadable. */
+static inline const KpPerfAttr *read_sample(Reader *reader, uint16_t misc, const uint64_t *body,
+                                            size_t n_words)
 {
     if (G_UNLIKELY(!reader->first_attr)) {
         if (!reader->header.attrs->len)
-            return false;
+            return NULL;
         send_run(reader, body, n_words);
     }
     const KpPerfAttr *attr = attr_of(reader, body, n_words);
     KpSample *sample = kp_batch_next(&reader->batch);
     if (!attr || !kp_perf_sample_read(&attr->layout, body, n_words, sample))
-        return false;
+        return NULL;
 
     sample->mode = kp_perf_sample_mode(misc, sample->address);
     sample->event = attr->event;
@@ -155,41 +157,37 @@ static inline bool read_sample(Reader *reader, uint16_t misc, const uint64_t *bo
         kp_perf_sample_settle_side(sample, &attr->attr, false);
     if (attr->layout.sample_type & PERF_SAMPLE_CALLCHAIN &&
         kp_perf_sample_read_callers(&attr->layout, body, n_words, sample) > n_words)
-        return false;
+        return NULL;
     if (G_UNLIKELY(attr->layout.sample_type & PERF_SAMPLE_READ) &&
         (attr->attr.read_format & GROUP_WITH_IDS) == GROUP_WITH_IDS)
         return read_group(reader, attr, *sample, body + attr->layout.n_fixed_words,
-                          n_words - attr->layout.n_fixed_words);
+                          n_words - attr->layout.n_fixed_words)
+                   ? attr
+                   : NULL;
     commit_sample(reader, sample);
-    return true;
+    return attr;
+}
+
+/* Whether the sample that was just read is still in the batch, and is all in its fixed fields. */
+static inline bool may_start_run(const Reader *reader, const KpPerfAttr *attr)
+{
+    return (attr->layout.sample_type & (RUN_FIELDS | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_READ)) ==
+               RUN_FIELDS &&
+           !reader->sides_by_event && reader->batch.n_samples &&
+           reader->batch.samples[reader->batch.n_samples - 1].address;
 }
 
 /*
  * A ring holds long runs of one thread's samples, which need none of the lookups above. This reads
- * those after `first`, which has been read, but leaves the batch's last slot. Returns their bytes.
+ * those after the record `first`, up to one that starts at `last`. Returns their bytes.
  */
-G_GNUC_NO_INLINE static size_t read_run(Reader *reader, Head head, const uint64_t *first,
-                                        size_t size_bytes)
+static size_t read_run(Reader *reader, const KpPerfAttr *attr, const uint64_t *first,
+                       size_t n_words, const uint64_t *last)
 {
-    size_t n_words = head.size / sizeof(uint64_t);
-    const KpPerfAttr *attr = attr_of(reader, first + 1, n_words - 1);
     const KpPerfLayout layout = attr->layout;
-
-    if ((layout.sample_type & (RUN_FIELDS | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_READ)) !=
-            RUN_FIELDS ||
-        reader->sides_by_event || head.size % sizeof(uint64_t) || !first[1 + layout.ip])
-        return 0;
-
-    const uint64_t *last = first + size_bytes / sizeof(uint64_t) - n_words;
-    const uint64_t *next = first + n_words;
     size_t ip = 1 + layout.ip, tid = 1 + layout.tid, id = 1 + reader->first_attr->layout.id;
-    KpMode mode = kp_perf_sample_mode(head.misc, first[ip]);
-    const KpSample like = {.thread = thread_of(reader, first[tid], kp_mode_is_guest(mode)),
-                           .event = attr->event,
-                           .mode = mode};
-
     const uint64_t head_word = *first, tid_word = first[tid], id_word = first[id];
-    const uint64_t upper = first[ip] >> 31;
+    const uint64_t upper = first[ip] >> 31, *next = first + n_words;
     uint64_t last_time_ns = reader->last_time_ns;
     KpSample *start = kp_batch_next(&reader->batch), *sample = start;
     const KpSample *full = &reader->batch.samples[G_N_ELEMENTS(reader->batch.samples) - 1];
@@ -198,7 +196,7 @@ G_GNUC_NO_INLINE static size_t read_run(Reader *reader, Head head, const uint64_
     for (; sample < full && next <= last && *next == head_word && next[tid] == tid_word &&
            next[id] == id_word && next[ip] >> 31 == upper && next[ip];
          next += n_words) {
-        *sample = like;
+        *sample = start[-1];
         sample->address = next[ip];
         sample->time_ns = next[1 + layout.time];
         sample->period = layout.period < 0 ? layout.fixed_period : next[1 + layout.period];
@@ -289,10 +287,14 @@ static size_t read_records(Reader *reader, const uint8_t *bytes, size_t size_byt
         const uint64_t *words = G_LIKELY((uintptr_t)body % sizeof(uint64_t) == 0)
                                     ? (const uint64_t *)body
                                     : aligned_copy(reader, body, body_bytes);
-        if (!read_sample(reader, head.misc, words, body_bytes / sizeof(uint64_t)))
+        const KpPerfAttr *attr =
+            read_sample(reader, head.misc, words, body_bytes / sizeof(uint64_t));
+        if (!attr)
             reader->n_unreadable++;
-        else if (words != reader->aligned)
-            at += read_run(reader, head, words - 1, size_bytes - at);
+        else if (words != reader->aligned && head.size % sizeof(uint64_t) == 0 &&
+                 may_start_run(reader, attr))
+            at += read_run(reader, attr, words - 1, head.size / sizeof(uint64_t),
+                           words - 1 + (size_bytes - at - head.size) / sizeof(uint64_t));
     }
     kp_batch_flush(&reader->batch);
     return at;

@@ -13,6 +13,7 @@
 #define UNWANTED UINT32_MAX
 #define RECENT_BITS 10
 #define NAMED_AT_ONCE 65536
+#define FRAMES_IN_BLOCK 256
 #define VM_GROUPS 2048
 #define ORIGINS_FREED_AT_ONCE 16384
 
@@ -53,14 +54,26 @@ static uint64_t space_word(KpSpace space)
     return (uint64_t)space.vm << 32 | (uint64_t)space.boot << 16 | space.mode;
 }
 
+static void keep_frame(GPtrArray *frames, KpFrame frame)
+{
+    KpFrame *place = frames->len % FRAMES_IN_BLOCK ? (KpFrame *)frames->pdata[frames->len - 1] + 1
+                                                   : g_new(KpFrame, FRAMES_IN_BLOCK);
+
+    *place = frame;
+    g_ptr_array_add(frames, place);
+}
+
 static uint32_t frame_index(Naming *naming, KpFrame frame)
 {
-    uint64_t key[] = {space_word(frame.space) | frame.kind << 8, (uintptr_t)frame.name.symbol,
-                      (uintptr_t)frame.name.module, frame.address};
+    uint64_t key[] = {space_word(frame.space) | frame.kind << 8, frame.address,
+                      (uintptr_t)frame.name.symbol, (uintptr_t)frame.name.module};
+    /* An exact address implies its name, unless a context gave the file. There can be millions. */
+    bool is_implied = naming->profile->detail & KP_DETAIL_ADDRESSES &&
+                      frame.kind == KP_FRAME_CODE && frame.space.mode != KP_MODE_GUEST_USER;
 
-    frame.index = kp_interner_add(&naming->frames, key, G_N_ELEMENTS(key));
+    frame.index = kp_interner_add(&naming->frames, key, is_implied ? 2 : G_N_ELEMENTS(key));
     if (frame.index == naming->named->frames->len)
-        g_ptr_array_add(naming->named->frames, KP_NEW(frame));
+        keep_frame(naming->named->frames, frame);
     return frame.index;
 }
 
@@ -522,7 +535,7 @@ static KpNamedProfile *describe_run(const KpProfile *profile)
         .duration_ns = end_ns > start_ns ? end_ns - start_ns : KP_UNKNOWN,
         .notes = kp_notes_new(NULL),
         .vms = kp_array_new(sizeof(KpVmProfile), clear_vm_profile),
-        .frames = g_ptr_array_new_with_free_func(g_free),
+        .frames = g_ptr_array_new(),
         .totals = profile->totals,
         .vcpus = profile->filter.vcpus,
         .strings = kp_text_set_new(),
@@ -583,6 +596,8 @@ void kp_named_profile_free(KpNamedProfile *named)
 {
     kp_notes_free(named->notes);
     g_array_unref(named->vms);
+    for (guint i = 0; i < named->frames->len; i += FRAMES_IN_BLOCK)
+        g_free(named->frames->pdata[i]);
     g_ptr_array_unref(named->frames);
     g_free(named->stacks);
     g_free(named->stack_frames);

@@ -39,6 +39,8 @@ recording 'an hour of 4 busy vCPUs' 'text json' --samples 7200000 --tuned-period
 recording '10 s of 200 VMs with different kernels' "$all" --samples 4000000 --vms 200 --functions 1000
 recording 'ten hours of 4 busy vCPUs' text --samples 72000000 --tuned-period
 for samples in 500000 2000000; do
-    recording "2,000 VMs, $samples samples, 12 deep" '' --samples $samples --depth 12 --vms 2000 --functions 100
+    recording "2,000 VMs, $samples samples, 12 deep" "$all" --samples $samples --depth 12 --vms 2000 --functions 100
+    row '  text, by source line' 'report -i input --sort srcline'
+    row '  folded, against itself' 'report -i input --baseline input --format folded'
     row '  html, against itself' 'report -i input --baseline input --format html'
 done
