@@ -119,7 +119,7 @@ static int largest_first(const void *left, const void *right)
     const KpRow *a = left;
     const KpRow *b = right;
 
-    return KP_COMPARE(b->weight, a->weight) ?: g_strcmp0(a->key.symbol, b->key.symbol) ?: g_strcmp0(a->key.mode, b->key.mode) ?: g_strcmp0(a->key.module, b->key.module) ?: g_strcmp0(a->key.srcline, b->key.srcline) ?: g_strcmp0(a->key.offset, b->key.offset) ?: KP_COMPARE(a->key.guest_pid, b->key.guest_pid) ?: KP_COMPARE(a->key.tid, b->key.tid);
+    return KP_COMPARE(b->weight, a->weight) ?: g_strcmp0(a->key.symbol, b->key.symbol) ?: g_strcmp0(a->key.mode, b->key.mode) ?: g_strcmp0(a->key.module, b->key.module) ?: g_strcmp0(a->key.srcline, b->key.srcline) ?: g_strcmp0(a->key.offset, b->key.offset) ?: KP_COMPARE(a->key.guest_pid, b->key.guest_pid) ?: KP_COMPARE(a->key.tid, b->key.tid) ?: g_strcmp0(a->key.inlined, b->key.inlined);
 }
 
 GArray *kp_rows(const KpNamedProfile *named, const KpVmProfile *vm, const KpRowQuery *query)
