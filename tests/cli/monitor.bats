@@ -67,6 +67,7 @@ status_as() {
     }
     before=$(series_once first)
     stop_domains
+    # shellcheck disable=SC2154 # domain sets pids.
     wait "${pids[@]}" || true
     start_domains
     domain a second

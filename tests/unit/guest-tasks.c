@@ -85,3 +85,16 @@ Limit(contexts, guest_tasks_and_exits_each_sent_once_for_each_vm_apart)
     record.guest_pid = 0;
     cr_assert_eq(kp_contexts_number(contexts, 3, &record), 1);
 }
+
+Limit(contexts, guest_tasks_of_all_vms_together)
+{
+    Counter counter = {{count_record}};
+    g_autoptr(KpContexts) contexts = kp_contexts_new(&counter.sink);
+    KpContextRecord record = KP_CONTEXT_RECORD__INIT;
+
+    record.guest_comm = "postgres";
+    for (; record.guest_pid < 2097152 + 10000; record.guest_pid++)
+        kp_contexts_number(contexts, record.guest_pid / 524288, &record);
+    cr_assert_eq(counter.n_contexts, 2097152 + 4096);
+    cr_assert(counter.n_notes == 1 && counter.noted_vm == 4);
+}

@@ -134,7 +134,7 @@ Test(profile, callers_keep_their_whole_addresses)
     static const uint64_t callers[] = {READ + 1, CHACHA + 1, RUN + 1, 0xffff800081001001, READ + 2};
     static const uint64_t user_callers[] = {0x401001};
 
-    for (uint8_t n = 1; n <= G_N_ELEMENTS(callers); n++) {
+    for (size_t n = 1; n <= G_N_ELEMENTS(callers); n++) {
         g_auto(Fixture) fixture =
             profile_of((KpProfileFilter){0}, KP_DETAIL_STACKS | KP_DETAIL_ADDRESSES);
 
@@ -149,7 +149,7 @@ Test(profile, callers_keep_their_whole_addresses)
         const KpStack *stack = g_array_index(fixture.named->vms, KpVmProfile, 0).stacks;
         cr_assert_eq(stack->n_frames, n + 2);
         cr_assert_eq(kp_stack_frame(fixture.named, stack, 0)->address, 0x401000);
-        for (uint8_t i = 0; i < n; i++)
+        for (size_t i = 0; i < n; i++)
             cr_assert_eq(kp_stack_frame(fixture.named, stack, n - i)->address, callers[i] - 1);
     }
 }
