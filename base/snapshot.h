@@ -7,7 +7,7 @@
 /* A Linux task's kernel stack, and an interrupt stack, on both architectures. */
 #define KP_GUEST_STACK_BYTES 16384
 /* All stacks of a snapshot together. A BPF program has 32 KiB for each CPU. */
-#define KP_SNAPSHOT_STACK_BYTES 32000
+#define KP_SNAPSHOT_STACK_BYTES 31744
 #define KP_GUEST_COMM_BYTES 16
 /* An x86 vCPU's id is its APIC id. */
 #define KP_MAX_VCPU_ID 1024

@@ -5,6 +5,8 @@
 
 #define PAGE_BYTES 4096ULL
 #define MAX_PAGE_LEVELS 5
+#define N_KEPT_PAGES 8
+#define N_KEPT_ENTRIES 16
 
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
@@ -18,8 +20,18 @@ typedef struct {
     __u64 vmm_page;
 } Translation;
 
+/* What one snapshot has learnt of the guest's memory. Each read of it is a costly helper call. */
 typedef struct {
-    Translation last;       /* Most reads are from the same page as the read before. */
+    Translation pages[N_KEPT_PAGES];
+    KpSnapshotSlot slot; /* The one that was used last. */
+    struct {
+        __u64 address; /* Physical. */
+        __u64 value;
+    } entries[N_KEPT_ENTRIES]; /* Of page tables. */
+} MemoryCache;
+
+typedef struct {
+    MemoryCache cache;
     __u64 user_page_tables; /* Physical. While it is 0, no user address can be read. */
     bool is_in_tick;        /* Only the first scratch space has this. */
     KpSampleSchedule schedules[KP_SNAPSHOT_EVENTS]; /* Of the events on this CPU. */
@@ -51,7 +63,7 @@ static __always_inline Scratch *get_scratch(void)
 
 static __always_inline void reset_scratch(Scratch *scratch)
 {
-    scratch->last.page = 0;
+    __builtin_memset(&scratch->cache, 0, sizeof(scratch->cache));
     scratch->user_page_tables = 0;
     __builtin_memset(&scratch->snapshot, 0, sizeof(scratch->snapshot));
 }
@@ -61,14 +73,50 @@ static __always_inline void reset_scratch(Scratch *scratch)
  * global function cannot take a pointer, so they look up the guest and the scratch space again.
  */
 
-__noinline __u64 physical_to_vmm(__u32 vm, __u64 physical)
+static __always_inline bool is_in_slot(const KpSnapshotSlot *slot, __u64 physical)
+{
+    return physical - slot->start < slot->size_bytes;
+}
+
+/* Puts the slot of a physical address in the cache. */
+__noinline bool find_slot(__u32 vm, __u64 physical)
 {
     const KpSnapshotGuest *guest = bpf_map_lookup_elem(&guests, &vm);
+    Scratch *scratch = get_scratch();
 
-    for (int i = 0; guest && i < KP_SNAPSHOT_MAX_SLOTS && i < guest->n_slots; i++)
-        if (physical - guest->slots[i].start < guest->slots[i].size_bytes)
-            return guest->slots[i].vmm_address + (physical - guest->slots[i].start);
-    return 0;
+    for (int i = 0; guest && scratch && i < KP_SNAPSHOT_MAX_SLOTS && i < guest->n_slots; i++) {
+        if (is_in_slot(&guest->slots[i], physical)) {
+            scratch->cache.slot = guest->slots[i];
+            return true;
+        }
+    }
+    return false;
+}
+
+static __always_inline __u64 physical_to_vmm(__u32 vm, const MemoryCache *cache, __u64 physical)
+{
+    return is_in_slot(&cache->slot, physical) || find_slot(vm, physical)
+               ? cache->slot.vmm_address + (physical - cache->slot.start)
+               : 0;
+}
+
+/* Returns 0 on failure. */
+static __always_inline __u64 read_entry(__u32 vm, MemoryCache *cache, __u64 physical)
+{
+    __u64 index = (physical / sizeof(__u64) ^ physical / PAGE_BYTES);
+
+    barrier_var(index);
+    index %= N_KEPT_ENTRIES;
+    if (cache->entries[index].address != physical) {
+        __u64 source = physical_to_vmm(vm, cache, physical);
+
+        if (!source)
+            return 0;
+        cache->entries[index].address = physical;
+        /* The helper clears its buffer if it fails. */
+        bpf_probe_read_user(&cache->entries[index].value, sizeof(__u64), (void *)source);
+    }
+    return cache->entries[index].value;
 }
 
 static __always_inline bool maps_a_block(__u64 entry)
@@ -80,17 +128,31 @@ static __always_inline bool maps_a_block(__u64 entry)
 #endif
 }
 
+static __always_inline Translation *place_of(MemoryCache *cache, __u64 address)
+{
+    __u64 index = address / PAGE_BYTES;
+
+    barrier_var(index);
+    return &cache->pages[index % N_KEPT_PAGES];
+}
+
 /* The VMM's address of a guest's virtual address, or 0. These reads never fault a page in. */
 __noinline __u64 virtual_to_vmm(__u32 vm, __u64 address)
 {
-    const KpSnapshotGuest *guest = bpf_map_lookup_elem(&guests, &vm);
     Scratch *scratch = get_scratch();
     __u64 page = address & -PAGE_BYTES;
 
-    if (!guest || !scratch || !page)
+    if (!scratch || !page)
         return 0;
-    if (page == scratch->last.page)
-        return scratch->last.vmm_page + (address - page);
+
+    MemoryCache *cache = &scratch->cache;
+    Translation *kept = place_of(cache, page);
+    if (page == kept->page)
+        return kept->vmm_page + (address - page);
+
+    const KpSnapshotGuest *guest = bpf_map_lookup_elem(&guests, &vm);
+    if (!guest)
+        return 0;
 
     const KpGuestLayout *layout = &guest->layout;
     __u64 index_bits = layout->page_shift - 3;
@@ -100,11 +162,11 @@ __noinline __u64 virtual_to_vmm(__u32 vm, __u64 address)
     if (!next)
         return 0;
     for (int i = 0; i < MAX_PAGE_LEVELS && shift > layout->page_shift; i++) {
-        __u64 entry = 0;
-
         shift -= index_bits;
-        __u64 slot = physical_to_vmm(vm, (next + (rest >> shift) * sizeof(entry)) & -sizeof(entry));
-        if (!slot || bpf_probe_read_user(&entry, sizeof(entry), (void *)slot) || !(entry & 1))
+
+        __u64 entry =
+            read_entry(vm, cache, (next + (rest >> shift) * sizeof(entry)) & -sizeof(entry));
+        if (!(entry & 1))
             return 0;
         rest &= (1ULL << shift) - 1;
         next = entry & layout->page_address_mask;
@@ -113,20 +175,20 @@ __noinline __u64 virtual_to_vmm(__u32 vm, __u64 address)
     }
 
     __u64 physical_page = ((next >> shift << shift) + rest) & -PAGE_BYTES;
-    __u64 vmm_page = physical_to_vmm(vm, physical_page);
+    __u64 vmm_page = physical_to_vmm(vm, cache, physical_page);
     if (!vmm_page)
         return 0;
-    scratch->last = (Translation){page, physical_page, vmm_page};
+    *kept = (Translation){page, physical_page, vmm_page};
     return vmm_page + (address - page);
 }
 
 /* Returns 0 on failure. */
 __noinline __u64 virtual_to_physical(__u32 vm, __u64 address)
 {
-    const Scratch *scratch = get_scratch();
+    Scratch *scratch = get_scratch();
 
     return scratch && virtual_to_vmm(vm, address)
-               ? scratch->last.physical_page + address % PAGE_BYTES
+               ? place_of(&scratch->cache, address)->physical_page + address % PAGE_BYTES
                : 0;
 }
 

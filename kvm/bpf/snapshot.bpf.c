@@ -34,6 +34,27 @@ struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
 } ring SEC(".maps");
 
+/* Each CPU's event has PERF_SAMPLE_IP. Nothing reads what it gets. */
+struct {
+    __uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
+    __type(key, __u32);
+    __type(value, __u32);
+} ip_events SEC(".maps");
+
+/*
+ * Before Linux 6.3, KVM has not fetched Intel's RIP when this program runs. Any sample that needs
+ * an address makes it do so. The address saves copying both stacks for a sample in user mode.
+ */
+static __always_inline void fetch_ip(void *context, struct kvm_vcpu *vcpu, KpSnapshot *snapshot)
+{
+#ifdef __TARGET_ARCH_x86
+    if (snapshot->ip)
+        return;
+    bpf_perf_event_output(context, &ip_events, BPF_F_CURRENT_CPU, &snapshot->ip, sizeof(__u32));
+    snapshot->ip = saved_ip(vcpu);
+#endif
+}
+
 static __always_inline void read_process(const Cpu *cpu, KpSnapshot *snapshot)
 {
     snapshot->task = READ_PER_CPU(cpu, current_task);
@@ -43,8 +64,8 @@ static __always_inline void read_process(const Cpu *cpu, KpSnapshot *snapshot)
 
     snapshot->mm = READ_TASK(cpu, snapshot->task, mm);
     /* A real task's group leader leads itself, which rules out a pointer to anything else. */
-    if (!leader || READ_TASK(cpu, leader, group_leader) != leader ||
-        (__s32)READ_TASK(cpu, leader, tgid) != pid)
+    if (!leader || (leader != snapshot->task && (READ_TASK(cpu, leader, group_leader) != leader ||
+                                                 (__s32)READ_TASK(cpu, leader, tgid) != pid)))
         return;
 
     __u64 *comm = (__u64 *)snapshot->guest_comm;
@@ -109,6 +130,7 @@ static __always_inline void take(struct bpf_perf_event_data_kern *context, __u32
     if (loaded && interrupted_guest(BPF_CORE_READ(context, event), task, vcpu)) {
         snapshot->flags = KP_SNAPSHOT_IN_GUEST;
         read_registers(vcpu, snapshot, has_sp);
+        fetch_ip(context, vcpu, snapshot);
     } else if (want_exits && read_exit(vcpu, thread, snapshot, is_svm)) {
         snapshot->flags = KP_SNAPSHOT_HAS_EXIT;
     } else {
@@ -153,8 +175,8 @@ int on_sample(struct bpf_perf_event_data_kern *context)
 
 #define MSR_TSC_DEADLINE 0x6e0
 #define APIC_TIMER_COUNT 0x380
-/* Linux ticks at 1,000 Hz at most. A guest that pretends more must not fill the shared ring. */
-#define MIN_TICK_NS 750000
+/* Ticks cost the guest as much as samples do, and a guest can pretend any number of them. */
+#define MIN_TICK_NS 3200000
 
 /*
  * The guest is setting its timer, which exits even with APICv. If it does so in the interrupt of a

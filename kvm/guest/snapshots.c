@@ -41,6 +41,7 @@ struct KpSnapshots {
     KpSnapshotOptions options;
     struct kp_snapshot_bpf *bpf;
     struct ring_buffer *ring;
+    struct perf_buffer *ip_events; /* Without them, an older Intel host copies more. */
     int epoll_fd;
     guint watch;
     GHashTable *threads; /* Thread by index. */
@@ -176,6 +177,19 @@ static void set_constants(KpSnapshots *snapshots)
 #endif
 }
 
+/* See fetch_ip() in the BPF program. */
+static struct perf_buffer *open_ip_events(const KpSnapshots *snapshots)
+{
+    struct perf_event_attr attr = {.type = PERF_TYPE_SOFTWARE,
+                                   .size = sizeof(attr),
+                                   .config = PERF_COUNT_SW_BPF_OUTPUT,
+                                   .sample_period = 1,
+                                   .sample_type = PERF_SAMPLE_IP};
+
+    return perf_buffer__new_raw(bpf_map__fd(snapshots->bpf->maps.ip_events), 1, &attr, NULL, NULL,
+                                NULL);
+}
+
 static bool check_host(GError **error)
 {
     if (!kp_bpf_prepare(error) || !kp_bpf_require_host_pids(error))
@@ -210,6 +224,8 @@ KpSnapshots *kp_snapshots_new(const KpVms *vms, const KpSnapshotOptions *options
         kp_bpf_fail(PURPOSE, error);
         return NULL;
     }
+    if (kp_snapshots_lack_sp() && (options->stacks || options->programs))
+        snapshots->ip_events = open_ip_events(snapshots);
     kp_snapshots_follow(snapshots);
     return g_steal_pointer(&snapshots);
 }
@@ -222,6 +238,7 @@ void kp_snapshots_free(KpSnapshots *snapshots)
     if (snapshots->epoll_fd >= 0)
         close(snapshots->epoll_fd);
     ring_buffer__free(snapshots->ring);
+    perf_buffer__free(snapshots->ip_events);
     kp_snapshot_bpf__destroy(snapshots->bpf);
     g_hash_table_unref(snapshots->threads_by_tid);
     g_hash_table_unref(snapshots->threads);

@@ -117,7 +117,7 @@ record_inside() {
 # first, each as FILE and FUNCTION. Tabs separate all of them.
 frames() {
     perf script -f -i "$1" --no-inline --max-stack 255 -F comm,ip,sym,dso "${@:2}" 2>/dev/null |
-        awk -v RS= -F '\n' '$2 !~ /^[ \t]*ffff/ {
+        awk -v RS= -F '\n' 'split($2, words, " ") && length(words[1]) < 16 {
             line = $1; sub(/ *$/, "", line)
             for (i = 2; i <= NF; i++) {
                 name = file = $i
@@ -154,13 +154,14 @@ compare_shares() {
     printf '\n%-14s %8s %14s %12s  %s\n' task samples "perf's samples" 'largest gap' in
     "$KVMPROF" report --debug-dir files --sort task,mode,symbol --limit 0 --format json 2>/dev/null |
         jq -r '.vms[0].symbols[] | select(.mode == "guest_user") | [.comm, .symbol, .samples] | @tsv' |
-        awk -F '\t' -v OFS='\t' 'NR == FNR { by_perf[$1]++; truth[$1, $3]++; next }
+        awk -F '\t' -v OFS='\t' 'NR == FNR { by_perf[$1]++; truth[$1, $2]++; next }
             { all[$1] += $3; own[$1, $2] += $3 }
             END { for (key in truth) if (key in own) {
                       split(key, part, SUBSEP); task = part[1]
                       gap = 100 * (truth[key] / by_perf[task] - own[key] / all[task])
                       print task, all[task], by_perf[task], truth[key], gap < 0 ? -gap : gap, part[2] } }' \
-            <(frames perf.data --symfs "$1/root" --max-stack 1) - | sort -t $'\t' -k1,1 -k4,4rn |
+            <(perf script -fG -i perf.data --symfs "$1/root" -F comm,ip,sym 2>/dev/null |
+                awk 'length($2) < 16 { task = $1; sub(/^ *[^ ]+ +[^ ]+ /, ""); sub(/@@?[A-Z].*/, ""); print task "\t" $0 }') - | sort -t $'\t' -k1,1 -k4,4rn |
         awk -F '\t' '++rank[$1] <= 5 && $3 >= 100 && $5 >= worst[$1] { worst[$1] = $5
                  line[$1] = sprintf("%-14s %8d %14d %12.1f  %s", $1, $2, $3, $5, $6) }
              END { for (task in line) print line[task] }' | sort

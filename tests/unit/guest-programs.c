@@ -105,7 +105,6 @@ Test(guest_programs, static_functions_come_from_the_symtab_or_mini_debug_info)
     }
 }
 
-#ifdef __x86_64__
 Test(guest_programs, a_stub_is_named_after_its_target)
 {
     SETUP(false);
@@ -117,7 +116,6 @@ Test(guest_programs, a_stub_is_named_after_its_target)
     assert_name(reader, guest_sample(guest, &process, BASE + g_ascii_strtoull(line, NULL, 16)),
                 "elsewhere@plt lib.so");
 }
-#endif
 
 Test(guest_programs, the_process_has_the_dynamic_section_that_the_cache_has_dropped)
 {

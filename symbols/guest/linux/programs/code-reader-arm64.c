@@ -14,6 +14,8 @@
 #define PAIR_THAT_MOVES_SP 0xa88003e0
 #define SET_SP 0x9100001f
 #define SET_SP_BY_SUM 0x8b20001f
+#define CHOOSE_EXIT 0xd2800ba8
+#define SYSTEM_CALL 0xd4000001
 /* The registers x29 and x30 in a load or store of a pair, whatever its addressing by sp. */
 #define PAIR_MASK 0xfe407fff
 #define STORE_FRAME_RECORD 0xa8007bfd
@@ -71,28 +73,41 @@ static Record record_before(uint32_t instruction)
 }
 
 /* Follows the code on which no condition holds, until it shows whose record x29 points to. */
-static Record find_record(KpSparseBytes *code, uint64_t address)
+static Record find_record(const KpResumePoint *point)
 {
+    uint64_t address = point->address;
     uint32_t instruction;
 
-    for (int i = 0; i < MAX_INSTRUCTIONS && kp_sparse_read(code, address, &instruction, 4); i++) {
+    for (int i = 0; i < MAX_INSTRUCTIONS && kp_sparse_read(point->code, address, &instruction, 4); i++) {
         Record record = record_before(instruction);
 
-        if (record != RECORD_UNKNOWN || is_jump_by_register(instruction))
+        /* The cases of a switch follow its jump, and have the same frame. */
+        if (record != RECORD_UNKNOWN || (is_jump_by_register(instruction) &&
+            address + 4 - point->function.start >= point->function.size_bytes))
             return record;
         address += is_jump(instruction) ? (uint64_t)((int64_t)(int32_t)(instruction << 6) >> 4) : 4;
     }
     return RECORD_UNKNOWN;
 }
 
+/* Only the code that starts a thread ends it as soon as its one call returns. */
+static bool ends_thread(const KpResumePoint *point)
+{
+    uint32_t next[2];
+
+    return kp_sparse_read(point->code, point->address, next, sizeof(next)) &&
+           next[0] == CHOOSE_EXIT && next[1] == SYSTEM_CALL;
+}
+
 bool kp_code_reader_rules(G_GNUC_UNUSED KpCodeReader *reader, const KpResumePoint *point,
                           KpFrameRules *rules)
 {
     Record record =
-        point->is_return_address ? RECORD_IS_OWN : find_record(point->code, point->address);
+        point->is_return_address ? RECORD_IS_OWN : find_record(point);
 
     *rules = record == RECORD_IS_OWN ? kp_frame_pointer_rules() : kp_frameless_rules();
     rules->loses_sp = true;
+    rules->is_outermost = point->is_return_address && ends_thread(point);
     return record != RECORD_UNKNOWN;
 }
 

@@ -63,7 +63,7 @@ bool kp_dynamic_read(KpDynamic *dynamic, KpElfImage *image, const KpLoadedCopy *
 }
 
 /* An entry is `jmp *SLOT(%rip)`, then `push $INDEX`; or `endbr64`, then the jump and padding. */
-static bool find_slot(KpElfImage *image, uint64_t start, uint64_t *slot)
+static bool find_x86_slot(KpElfImage *image, uint64_t start, uint64_t *slot)
 {
     uint8_t code[STUB_BYTES];
     int32_t distance;
@@ -79,6 +79,27 @@ static bool find_slot(KpElfImage *image, uint64_t start, uint64_t *slot)
     return true;
 }
 
+/* An entry is `adrp x16, PAGE`, `ldr x17, [x16, OFFSET]`, `add x16, x16, OFFSET` and `br x17`. */
+static bool find_arm64_slot(KpElfImage *image, uint64_t start, uint64_t *slot)
+{
+    uint32_t code[STUB_BYTES / sizeof(uint32_t)];
+
+    if (!kp_sparse_read(&image->loaded, start, code, sizeof(code)) ||
+        (code[0] & 0x9f00001f) != 0x90000010 || (code[1] & 0xffc003ff) != 0xf9400211 ||
+        code[3] != 0xd61f0220)
+        return false;
+
+    int64_t n_pages = (int64_t)((int32_t)(code[0] << 8) >> 13) * 4 + (code[0] >> 29 & 3);
+    *slot = (start & ~UINT64_C(0xfff)) + ((uint64_t)n_pages << 12) + (code[1] >> 10 & 0xfff) * sizeof(*slot);
+    return true;
+}
+
+static bool find_slot(KpElfImage *image, uint64_t start, uint64_t *slot)
+{
+    return image->header.e_machine == EM_AARCH64 ? find_arm64_slot(image, start, slot)
+                                                 : find_x86_slot(image, start, slot);
+}
+
 static bool find_relocation(const KpDynamic *dynamic, KpElfImage *image, uint64_t slot,
                             Elf64_Rela *relocation)
 {
@@ -88,7 +109,8 @@ static bool find_relocation(const KpDynamic *dynamic, KpElfImage *image, uint64_
         if (kp_sparse_read(&image->loaded, dynamic->plt_relocations + i * sizeof(*relocation),
                            relocation, sizeof(*relocation)) &&
             relocation->r_offset == slot)
-            return ELF64_R_TYPE(relocation->r_info) == R_X86_64_JUMP_SLOT;
+            return ELF64_R_TYPE(relocation->r_info) == R_X86_64_JUMP_SLOT ||
+ ELF64_R_TYPE(relocation->r_info) == R_AARCH64_JUMP_SLOT;
     return false;
 }
 
@@ -100,7 +122,7 @@ bool kp_dynamic_find_stub(const KpDynamic *dynamic, KpElfImage *image, uint64_t 
     Elf64_Rela relocation;
     Elf64_Sym symbol;
 
-    if (image->header.e_machine != EM_X86_64 || !find_slot(image, start, &slot) ||
+    if (!find_slot(image, start, &slot) ||
         !find_relocation(dynamic, image, slot, &relocation) ||
         !kp_sparse_read(&image->loaded,
                         dynamic->symbols + ELF64_R_SYM(relocation.r_info) * sizeof(symbol), &symbol,
