@@ -240,7 +240,7 @@ static void follow_guest(Guest *guest, const KpVm *vm, const KpGuestKernel *kern
     if (!guest->was_tried && kernel->symbols && is_wanted &&
         kp_now_ns() >= guest->restarts.next_start_ns && has_room_for(guest)) {
         start_worker(guest, vm);
-    } else if (!guest->lacked_kernel && !kernel->symbols && kernel->problem) {
+    } else if (!guest->lacked_kernel && !kernel->symbols && kernel->problem && is_wanted) {
         KP_NOTE(&stacks->notes->sink, guest->vm, NO_SNAPSHOTS_YET, what_was_asked(stacks),
                 kernel->problem);
         guest->lacked_kernel = true;

@@ -100,6 +100,32 @@ test_top_and_every_export_have_the_function() {
     perf script -i export.data --guest-code --symfs . -F ip,sym | grep -A1 inner_first | grep outer_first >/dev/null
 }
 
+stacks_worker_of() {
+    pgrep -P "$1" -f ' stacks '
+}
+
+has_stack() {
+    sleep 1
+    kvmprof report --format folded 2>/dev/null | grep "$1" >/dev/null
+}
+
+test_a_worker_that_fails_is_replaced() { # slow
+    local recorder
+    start 'exec ./first 1000000'
+    kvmprof record -d "$vm" -g --guest-tasks --guest-only -F 99 2>log &
+    recorder=$!
+    wait_for 30 has_stack ';outer_first;inner_first '
+    kill -KILL "$(stacks_worker_of $recorder)"
+    guest sh "$vm" 'kill $(cat /tmp/group)'
+    start 'exec ./other 1000000'
+    wait_for 30 has_stack ';outer_other;inner_other '
+    kill -KILL "$(stacks_worker_of $recorder)"
+    guest load "$vm" kernel
+    wait_for 30 has_stack ';load-kernel;entry_SYSCALL_64.*;vfs_read;'
+    kill $recorder && wait $recorder
+    grep 'its worker failed twice' log
+}
+
 teardown() {
     guest sh "$vm" 'cd /tmp; kill -KILL -$(cat group); rm -rf group first* other* bare'
 }

@@ -160,6 +160,12 @@ bool kp_code_reader_epilogue_rules(G_GNUC_UNUSED KpCodeReader *reader, const KpR
     return false;
 }
 
+uint64_t kp_code_reader_find_return(G_GNUC_UNUSED KpCodeReader *reader,
+                                    G_GNUC_UNUSED const KpResumePoint *point)
+{
+    return 0;
+}
+
 uint64_t kp_code_reader_find_prologue(G_GNUC_UNUSED KpCodeReader *reader,
                                       G_GNUC_UNUSED const KpResumePoint *point)
 {

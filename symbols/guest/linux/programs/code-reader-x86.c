@@ -195,6 +195,21 @@ bool kp_code_reader_rules(KpCodeReader *reader, const KpResumePoint *point, KpFr
     return false;
 }
 
+uint64_t kp_code_reader_find_return(KpCodeReader *reader, const KpResumePoint *point)
+{
+    Search search = {reader, point};
+    const KpX86Path *path = &search.path;
+    KpFrameRules rules;
+
+    start_search(&search, path_from(point->address));
+    /* A jump with no frame left may be a tail call. */
+    for (guint n_taken = 0; take_path(&search, &n_taken);)
+        if (follow(&search) == KP_FLOW_RETURN && rules_at_return(path, &rules) &&
+            !kp_rules_are_equal(path->sp, path->sp_at_jump))
+            return path->address;
+    return 0;
+}
+
 /* `path` has come from the function's start, where RSP pointed to the return address. */
 static bool rules_after(const KpX86Path *path, KpFrameRules *rules)
 {

@@ -22,7 +22,9 @@ KpCodeReader *kp_code_reader_new(void);
 void kp_code_reader_start_batch(KpCodeReader *reader);
 /* False if the code does not prove where the return address is. */
 bool kp_code_reader_rules(KpCodeReader *reader, const KpResumePoint *point, KpFrameRules *rules);
-/* The same, but only if the next few instructions return. */
+/* The address after a return that the point leads to within its own function; or 0. */
+uint64_t kp_code_reader_find_return(KpCodeReader *reader, const KpResumePoint *point);
+/* As kp_code_reader_rules(), but only if the next few instructions return. */
 bool kp_code_reader_epilogue_rules(KpCodeReader *reader, const KpResumePoint *point,
                                    KpFrameRules *rules);
 /* The nearest place at or before the point, within its function if that is known, where the code

@@ -16,7 +16,7 @@ typedef struct {
 } Tick;
 
 typedef struct {
-    uint64_t function; /* Its program address or, if its bounds are unknown, the instruction's. */
+    uint64_t function;
     uint64_t mm;
     int64_t pid;
 } Key;
@@ -37,20 +37,13 @@ KpTickStacks *kp_tick_stacks_new(void)
                                                        (GDestroyNotify)g_ptr_array_unref)});
 }
 
-static Key key_of(const KpSnapshot *snapshot, const KpCode *code)
-{
-    uint64_t offset = code->function.size_bytes ? code->address - code->function.start : 0;
-
-    return (Key){code->program_address - offset, snapshot->mm, snapshot->guest_pid};
-}
-
-void kp_tick_stacks_add(KpTickStacks *ticks, const KpSnapshot *tick, const KpCode *code,
+void kp_tick_stacks_add(KpTickStacks *ticks, const KpSnapshot *tick, uint64_t function,
                         const KpUserCallers *callers)
 {
     size_t addresses_bytes = callers->n_addresses * sizeof(uint64_t);
-    Key key = key_of(tick, code);
+    Key key = {function, tick->mm, tick->guest_pid};
 
-    if (code->program_address == KP_UNKNOWN_PROGRAM_ADDRESS)
+    if (function == KP_UNKNOWN_PROGRAM_ADDRESS)
         return;
     if (ticks->size_bytes > MAX_BYTES) {
         g_hash_table_remove_all(ticks->by_function);
@@ -72,10 +65,10 @@ void kp_tick_stacks_add(KpTickStacks *ticks, const KpSnapshot *tick, const KpCod
     ticks->size_bytes += sizeof(key) + sizeof(*kept) + addresses_bytes;
 }
 
-void kp_tick_stacks_find(const KpTickStacks *ticks, const KpSnapshot *sample, const KpCode *code,
+void kp_tick_stacks_find(const KpTickStacks *ticks, const KpSnapshot *sample, uint64_t function,
                          KpUserCallers *callers)
 {
-    Key key = key_of(sample, code);
+    Key key = {function, sample->mm, sample->guest_pid};
     const GPtrArray *list = g_hash_table_lookup(ticks->by_function, &key);
     uint64_t least_ns = MAX_DISTANCE_NS;
     const Tick *nearest = NULL;

@@ -10,11 +10,12 @@
 typedef struct KpTickStacks KpTickStacks;
 
 KpTickStacks *kp_tick_stacks_new(void);
-void kp_tick_stacks_add(KpTickStacks *ticks, const KpSnapshot *tick, const KpCode *code,
+/* `function` is from kp_frame_finder_identify(). */
+void kp_tick_stacks_add(KpTickStacks *ticks, const KpSnapshot *tick, uint64_t function,
                         const KpUserCallers *callers);
 /* Gets the callers of the nearest tick that found this process in this function, if there is one.
  */
-void kp_tick_stacks_find(const KpTickStacks *ticks, const KpSnapshot *sample, const KpCode *code,
+void kp_tick_stacks_find(const KpTickStacks *ticks, const KpSnapshot *sample, uint64_t function,
                          KpUserCallers *callers);
 void kp_tick_stacks_free(KpTickStacks *ticks);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(KpTickStacks, kp_tick_stacks_free)

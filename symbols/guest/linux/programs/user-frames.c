@@ -34,6 +34,9 @@ struct KpFrameFinder {
     KpCodeReader *reader;
     uint64_t batch;
     Known known[1 << N_KNOWN_BITS];
+    struct {
+        uint64_t program_address, function;
+    } identities[1 << N_KNOWN_BITS];
 };
 
 KpFrameFinder *kp_frame_finder_new(void)
@@ -48,6 +51,30 @@ void kp_frame_finder_start_batch(KpFrameFinder *finder)
 {
     finder->batch++;
     kp_code_reader_start_batch(finder->reader);
+}
+
+static size_t place_of(uint64_t key)
+{
+    return key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - N_KNOWN_BITS);
+}
+
+/* A function without bounds goes by the last byte of a return, and failing that by the address. */
+uint64_t kp_frame_finder_identify(KpFrameFinder *finder, const KpCode *code)
+{
+    uint64_t base = code->program_address - code->address;
+    size_t place = place_of(code->program_address);
+
+    if (code->function.size_bytes)
+        return base + code->function.start;
+    if (!code->file || !code->bytes)
+        return code->program_address;
+    if (finder->identities[place].program_address != code->program_address) {
+        uint64_t end = kp_code_reader_find_return(finder->reader, &(KpResumePoint){code->bytes, code->address});
+
+        finder->identities[place].program_address = code->program_address;
+        finder->identities[place].function = end ? base + end - 1 : code->program_address;
+    }
+    return finder->identities[place].function;
 }
 
 bool kp_code_ends_call(const KpCode *code, uint64_t *target)
@@ -219,7 +246,7 @@ static const Known *find_rules(const KpUserWalk *walk)
     const KpSparseBytes *jvm_memory = walk->code.java.kind ? walk->code.bytes : NULL;
     uint64_t key = (jvm_memory ? walk->code.address : walk->code.program_address) << 1 |
                    walk->frame.interrupted;
-    Known *known = &finder->known[key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - N_KNOWN_BITS)];
+    Known *known = &finder->known[place_of(key)];
     bool is_same = known->key == key && known->jvm_memory == jvm_memory;
     bool is_fresh = is_same && known->batch == finder->batch;
 

@@ -20,6 +20,9 @@ KpFrameFinder *kp_frame_finder_new(void);
 void kp_frame_finder_start_batch(KpFrameFinder *finder);
 void kp_frame_finder_free(KpFrameFinder *finder);
 
+/* A program address that stands for the function of `code`, and for no other function. */
+uint64_t kp_frame_finder_identify(KpFrameFinder *finder, const KpCode *code);
+
 /* False if nothing tells the frame's rules. */
 bool kp_user_walk_rules(const KpUserWalk *walk, KpFrameRules *rules);
 /* Moves to the caller. False where that is not proved. */

@@ -179,6 +179,9 @@ static void pop(KpX86Path *path, bool into_fp)
 static KpX86Flow jump(KpX86Path *path, const cs_x86_op *operand)
 {
     if (operand->type == X86_OP_IMM) {
+        if (path->sp.kind == KP_RULE_VALUE &&
+            (path->sp.base != path->sp_at_jump.base || path->sp.offset > path->sp_at_jump.offset))
+            path->sp_at_jump = path->sp;
         path->address = (uint64_t)operand->imm;
         return KP_FLOW_NEXT;
     }
