@@ -296,7 +296,8 @@ static void compare_function(KpElfImage *image, KpCodeReader *reader, KpFunction
 
         uint64_t end = kp_code_reader_find_return(reader, &point);
         if (end)
-            ++*(end - function.start <= function.size_bytes ? &tally->n_own_returns : &tally->n_other_returns);
+            ++*(end - function.start <= function.size_bytes ? &tally->n_own_returns
+                                                            : &tally->n_other_returns);
         if (kp_code_reader_rules(reader, &point, &found) && found.cfa.base == truth.cfa.base)
             ++*(found.cfa.offset == truth.cfa.offset ? &tally->n_equal : &tally->n_wrong);
     }
@@ -330,7 +331,8 @@ Test(user_stacks, the_code_gives_the_rules_that_the_c_librarys_tables_have)
     cr_assert(tally.n_equal > 0.8 * tally.n_compared && tally.n_wrong < 0.01 * tally.n_compared,
               "%u equal and %u wrong of %u", tally.n_equal, tally.n_wrong, tally.n_compared);
     cr_log_info("%u own and %u other returns", tally.n_own_returns, tally.n_other_returns);
-    cr_assert(tally.n_own_returns > 0.7 * tally.n_compared && tally.n_other_returns < 0.01 * tally.n_compared,
+    cr_assert(tally.n_own_returns > 0.7 * tally.n_compared &&
+                  tally.n_other_returns < 0.01 * tally.n_compared,
               "%u own and %u other returns", tally.n_own_returns, tally.n_other_returns);
 }
 

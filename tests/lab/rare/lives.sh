@@ -10,7 +10,11 @@ run_as() {
     guest sh mover "cd /tmp; [ ! -e pid ] || kill \$(cat pid); printf '#!/bin/sh\nwhile :; do read -r _; done' >$1
         chmod +x $1; ./$1 </dev/urandom >/dev/null 2>&1 & echo \$! >pid"
     wait_for 60 has_stack_of "$1"
-    curl -sf http://127.0.0.1:9773/metrics | grep '^kvmprof_vcpu_seconds_total.*domain="mover"' >"$1.metrics"
+    wait_for 30 scrape_series >"$1.metrics"
+}
+
+scrape_series() {
+    curl -sf http://127.0.0.1:9773/metrics | grep -o '^kvmprof_vcpu_seconds_total.*domain="mover".*}'
 }
 
 has_stack_of() {
@@ -48,7 +52,7 @@ test_a_vm_is_one_vm_in_reports_comparisons_and_metrics() {
             and ["booted", "rebooted", "restored", "migrated"] - [.tasks[].comm] == [])'
     kvmprof report --baseline before.data --format json >changes.json
     check changes.json '[.vms[].name] | sort == ["mover", "vm1", "vm2", "vm3"]'
-    for life in rebooted restored migrated; do diff <(cut -d ' ' -f 1 booted.metrics) <(cut -d ' ' -f 1 $life.metrics); done
+    for life in rebooted restored migrated; do diff booted.metrics $life.metrics; done
 }
 
 teardown() {

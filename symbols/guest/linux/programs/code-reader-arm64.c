@@ -78,12 +78,14 @@ static Record find_record(const KpResumePoint *point)
     uint64_t address = point->address;
     uint32_t instruction;
 
-    for (int i = 0; i < MAX_INSTRUCTIONS && kp_sparse_read(point->code, address, &instruction, 4); i++) {
+    for (int i = 0; i < MAX_INSTRUCTIONS && kp_sparse_read(point->code, address, &instruction, 4);
+         i++) {
         Record record = record_before(instruction);
 
         /* The cases of a switch follow its jump, and have the same frame. */
-        if (record != RECORD_UNKNOWN || (is_jump_by_register(instruction) &&
-            address + 4 - point->function.start >= point->function.size_bytes))
+        if (record != RECORD_UNKNOWN ||
+            (is_jump_by_register(instruction) &&
+             address + 4 - point->function.start >= point->function.size_bytes))
             return record;
         address += is_jump(instruction) ? (uint64_t)((int64_t)(int32_t)(instruction << 6) >> 4) : 4;
     }
@@ -102,8 +104,7 @@ static bool ends_thread(const KpResumePoint *point)
 bool kp_code_reader_rules(G_GNUC_UNUSED KpCodeReader *reader, const KpResumePoint *point,
                           KpFrameRules *rules)
 {
-    Record record =
-        point->is_return_address ? RECORD_IS_OWN : find_record(point);
+    Record record = point->is_return_address ? RECORD_IS_OWN : find_record(point);
 
     *rules = record == RECORD_IS_OWN ? kp_frame_pointer_rules() : kp_frameless_rules();
     rules->loses_sp = true;

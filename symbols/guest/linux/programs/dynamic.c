@@ -90,7 +90,8 @@ static bool find_arm64_slot(KpElfImage *image, uint64_t start, uint64_t *slot)
         return false;
 
     int64_t n_pages = (int64_t)((int32_t)(code[0] << 8) >> 13) * 4 + (code[0] >> 29 & 3);
-    *slot = (start & ~UINT64_C(0xfff)) + ((uint64_t)n_pages << 12) + (code[1] >> 10 & 0xfff) * sizeof(*slot);
+    *slot = (start & ~UINT64_C(0xfff)) + ((uint64_t)n_pages << 12) +
+            (code[1] >> 10 & 0xfff) * sizeof(*slot);
     return true;
 }
 
@@ -110,7 +111,7 @@ static bool find_relocation(const KpDynamic *dynamic, KpElfImage *image, uint64_
                            relocation, sizeof(*relocation)) &&
             relocation->r_offset == slot)
             return ELF64_R_TYPE(relocation->r_info) == R_X86_64_JUMP_SLOT ||
- ELF64_R_TYPE(relocation->r_info) == R_AARCH64_JUMP_SLOT;
+                   ELF64_R_TYPE(relocation->r_info) == R_AARCH64_JUMP_SLOT;
     return false;
 }
 
@@ -122,8 +123,7 @@ bool kp_dynamic_find_stub(const KpDynamic *dynamic, KpElfImage *image, uint64_t 
     Elf64_Rela relocation;
     Elf64_Sym symbol;
 
-    if (!find_slot(image, start, &slot) ||
-        !find_relocation(dynamic, image, slot, &relocation) ||
+    if (!find_slot(image, start, &slot) || !find_relocation(dynamic, image, slot, &relocation) ||
         !kp_sparse_read(&image->loaded,
                         dynamic->symbols + ELF64_R_SYM(relocation.r_info) * sizeof(symbol), &symbol,
                         sizeof(symbol)))

@@ -60,11 +60,13 @@ uint64_t kp_programs_name(KpPrograms *programs, const KpSnapshot *snapshot, KpUs
     if (!programs->finder || !(snapshot->flags & KP_SNAPSHOT_IN_GUEST))
         return code.program_address;
     if (!user.sp)
-        kp_tick_stacks_find(programs->ticks, snapshot, kp_frame_finder_identify(programs->finder, &code), callers);
+        kp_tick_stacks_find(programs->ticks, snapshot,
+                            kp_frame_finder_identify(programs->finder, &code), callers);
     else if (space)
         kp_user_unwind(programs->finder, &programs->plan, space, snapshot, code, callers);
     if (snapshot->flags & KP_SNAPSHOT_AT_TICK)
-        kp_tick_stacks_add(programs->ticks, snapshot, kp_frame_finder_identify(programs->finder, &code), callers);
+        kp_tick_stacks_add(programs->ticks, snapshot,
+                           kp_frame_finder_identify(programs->finder, &code), callers);
     return code.program_address;
 }
 

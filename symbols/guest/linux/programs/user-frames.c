@@ -69,7 +69,8 @@ uint64_t kp_frame_finder_identify(KpFrameFinder *finder, const KpCode *code)
     if (!code->file || !code->bytes)
         return code->program_address;
     if (finder->identities[place].program_address != code->program_address) {
-        uint64_t end = kp_code_reader_find_return(finder->reader, &(KpResumePoint){code->bytes, code->address});
+        uint64_t end = kp_code_reader_find_return(finder->reader,
+                                                  &(KpResumePoint){code->bytes, code->address});
 
         finder->identities[place].program_address = code->program_address;
         finder->identities[place].function = end ? base + end - 1 : code->program_address;

@@ -15,7 +15,7 @@ typedef struct {
     KpRule saved_fp; /* Where the way has stored the first value of RBP. */
     KpRule sp_at_call;
     KpRule sp_at_jump; /* The highest at a direct jump. */
-    bool has_popped; /* The latest change of RSP was an epilogue's. */
+    bool has_popped;   /* The latest change of RSP was an epilogue's. */
     bool has_branched;
     /* What a `switch` compiles to: a check of the index, and a table of distances or addresses. */
     uint32_t n_cases;
