@@ -14,6 +14,7 @@
 #define RECENT_BITS 10
 #define NAMED_AT_ONCE 65536
 #define FRAMES_IN_BLOCK 256
+#define MANY_TRUNKS 10000
 #define VM_GROUPS 2048
 #define ORIGINS_FREED_AT_ONCE 16384
 
@@ -572,8 +573,9 @@ static KpNamedProfile *name_profile(KpProfile *profile, bool keeps_sums, GError 
     kp_interner_clear(&naming.frames);
     if (!keeps_sums) {
         kp_weights_clear(&profile->weights);
-        /* The heap keeps what small blocks leave, and the stacks are too large to reuse that. */
-        malloc_trim(0);
+        /* The heap keeps what small blocks leave, and many stacks are too large to reuse that. */
+        if (naming.trunks.count > MANY_TRUNKS)
+            malloc_trim(0);
     }
     sum_steps(&naming);
     list_vms(&naming);

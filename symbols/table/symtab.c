@@ -92,6 +92,12 @@ static bool ends_text(const char *name)
            (strcmp(name, "_etext") == 0 || strcmp(name, "_einittext") == 0);
 }
 
+/* A kernel has 100,000 symbols or more, and each move of its table takes fresh pages. */
+static size_t grown(size_t size_bytes)
+{
+    return size_bytes * (size_bytes >= 32 << 10 && size_bytes < 512 << 10 ? 8 : 2);
+}
+
 void kp_symtab_add_counted(KpSymtab *symtab, const KpSymbol *symbol, size_t name_length)
 {
     Table *table = symtab->table;
@@ -100,7 +106,7 @@ void kp_symtab_add_counted(KpSymtab *symtab, const KpSymbol *symbol, size_t name
     if (name + name_length >= UINT32_MAX)
         return;
     if (table->n_entries == table->capacity) {
-        table->capacity = MAX(table->capacity * 2, 256);
+        table->capacity = MAX(grown(table->capacity * sizeof(Entry)) / sizeof(Entry), 256);
         table->entries = g_renew(Entry, table->entries, table->capacity);
         if (table->sizes)
             table->sizes = g_renew(uint32_t, table->sizes, table->capacity);
@@ -111,7 +117,7 @@ void kp_symtab_add_counted(KpSymtab *symtab, const KpSymbol *symbol, size_t name
         table->sizes[table->n_entries] = (uint32_t)MIN(symbol->size_bytes, UINT32_MAX);
     table->strings_bytes += name_length + 1;
     if (table->strings_bytes > table->strings_capacity) {
-        table->strings_capacity = 2 * table->strings_bytes;
+        table->strings_capacity = grown(table->strings_bytes);
         table->strings = g_realloc(table->strings, table->strings_capacity);
     }
 
@@ -338,6 +344,12 @@ KpSymbol kp_symtab_get(const KpSymtab *symtab, size_t index)
     };
 }
 
+/* Callers look for names such as _etext, and two bytes rule out nearly all others. */
+static unsigned first_two(const char *name)
+{
+    return (unsigned)(uint8_t)name[0] << 8 | (uint8_t)name[name[0] != '\0'];
+}
+
 bool kp_symtab_find(const KpSymtab *symtab, const char *name, uint64_t *address)
 {
     const Table *table = symtab->table;
@@ -345,8 +357,7 @@ bool kp_symtab_find(const KpSymtab *symtab, const char *name, uint64_t *address)
     for (size_t i = 0; i < table->n_entries; i++) {
         const char *each = name_of(table, &table->entries[i]);
 
-        /* Callers look for names such as _etext, and these two bytes rule out nearly all others. */
-        if (each[0] == name[0] && (!name[0] || each[1] == name[1]) && strcmp(each, name) == 0) {
+        if (first_two(each) == first_two(name) && strcmp(each, name) == 0) {
             *address = kp_symtab_get(symtab, i).address;
             return true;
         }
