@@ -126,6 +126,8 @@ struct KpDiagnosis {
     GArray *functions; /* KpRow, which a caller that has samples may add; else NULL. */
 
     GArray *unchecked; /* KpUnchecked */
+    /* Which part of a recording has a verdict that its whole time has not; or NULL. */
+    const char *held_up_in_part;
     const KpCause *cause;
     const char *cause_name; /* This and the next are as in KpCause. */
     const char *side;
@@ -206,7 +208,7 @@ static inline bool kp_is_unhindered(const KpDiagnosis *vm)
 
 static inline bool kp_is_healthy(const KpDiagnosis *vm)
 {
-    return kp_is_unhindered(vm) && !vm->unchecked->len;
+    return kp_is_unhindered(vm) && !vm->unchecked->len && !vm->held_up_in_part;
 }
 
 /* `ns` as a share of the time for which the VM was observed. An unknown time gives 0. */

@@ -15,7 +15,6 @@
 /* A share of one of the guest's CPUs. */
 #define UNEXPLAINED_IOWAIT 0.5
 
-#define PART_OF_TIME "time"
 #define NO_VCPUS "none of its vCPUs was found"
 
 static const char *cpu_gap(const KpDiagnosis *vm)
@@ -138,11 +137,21 @@ GArray *kp_list_unchecked(const KpDiagnosis *vm)
     return list;
 }
 
+GArray *kp_unchecked_rows(const KpDiagnosis *vm)
+{
+    GArray *rows = g_array_copy(vm->unchecked);
+
+    if (vm->held_up_in_part)
+        KP_APPEND(rows, (KpUnchecked){"time", vm->held_up_in_part});
+    return rows;
+}
+
 const char *kp_say_unchecked(const KpDiagnosis *vm, const char *separator)
 {
+    g_autoptr(GArray) rows = kp_unchecked_rows(vm);
     GString *text = g_string_new(NULL);
 
-    KP_EACH (const KpUnchecked, unchecked, vm->unchecked)
+    KP_EACH (const KpUnchecked, unchecked, rows)
         g_string_append_printf(text, "%s%s", text->len ? separator : "", unchecked->resource);
     return kp_keep(vm, g_string_free(text, FALSE));
 }
@@ -153,9 +162,8 @@ void kp_mark_held_up_in_part(KpDiagnosis *vm, const char *verdict, KpTimeRange p
     double from_s = round(kp_share(part.from_ns - MIN(start_ns, part.from_ns), KP_NS_PER_S));
     double to_s = round(kp_share(part.to_ns - MIN(start_ns, part.to_ns), KP_NS_PER_S));
 
-    KP_APPEND(vm->unchecked,
-              (KpUnchecked){PART_OF_TIME, kp_say(vm, "with --time %.0f,%.0f its verdict is %s",
-                                                 from_s, to_s, verdict)});
+    vm->held_up_in_part =
+        kp_say(vm, "with --time %.0f,%.0f its verdict is %s", from_s, to_s, verdict);
     vm->cause_name = vm->side = NULL;
 }
 
@@ -165,9 +173,8 @@ const char *kp_say_ruled_out(const KpDiagnosis *vm)
 
     if (kp_is_healthy(vm))
         return "It is healthy.";
-    KP_EACH (const KpUnchecked, unchecked, vm->unchecked)
-        if (g_str_equal(unchecked->resource, PART_OF_TIME))
-            return "But it was held up in a part of that time.";
+    if (vm->held_up_in_part)
+        return "But it was held up in a part of that time.";
     for (size_t i = 0; i < G_N_ELEMENTS(resources); i++)
         if (!resources[i].gap(vm))
             g_ptr_array_add(troubles, (char *)resources[i].trouble);
@@ -177,12 +184,14 @@ const char *kp_say_ruled_out(const KpDiagnosis *vm)
 
 void kp_add_unchecked(KpDiagnosis *vm)
 {
+    g_autoptr(GArray) rows = kp_unchecked_rows(vm);
+
     /* Where a cause was found, the reasons would only bury its evidence. */
-    if (vm->loss > 0 && vm->unchecked->len) {
+    if (vm->loss > 0 && rows->len) {
         kp_add_evidence(vm, "Not fully checked: %s.", kp_say_unchecked(vm, ", "));
         return;
     }
-    KP_EACH (const KpUnchecked, unchecked, vm->unchecked)
+    KP_EACH (const KpUnchecked, unchecked, rows)
         kp_add_evidence(vm, "Not fully checked: %s, since %s.", unchecked->resource,
                         unchecked->reason);
 }

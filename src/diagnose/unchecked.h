@@ -5,7 +5,9 @@
 
 /* KpUnchecked, for a VM whose figures are filled in. */
 GArray *kp_list_unchecked(const KpDiagnosis *vm);
-/* The names of its unchecked resources, with `separator` between them. */
+/* KpUnchecked, as output lists them: its resources, then "time" if it was held up in a part. */
+GArray *kp_unchecked_rows(const KpDiagnosis *vm);
+/* The names in those rows, with `separator` between them. */
 const char *kp_say_unchecked(const KpDiagnosis *vm, const char *separator);
 /* The sentence that follows what an unhindered VM did. Only this one may call it healthy. */
 const char *kp_say_ruled_out(const KpDiagnosis *vm);

@@ -258,7 +258,9 @@ static void put_evidence(json_object *object, const KpDiagnosis *vm, size_t limi
 
 json_object *kp_why_unchecked_json(const KpDiagnosis *vm)
 {
-    return kp_table_json(KP_TABLE(unchecked_columns, vm->unchecked), 0);
+    g_autoptr(GArray) rows = kp_unchecked_rows(vm);
+
+    return kp_table_json(KP_TABLE(unchecked_columns, rows), 0);
 }
 
 static json_object *put_vm(json_object *object, const KpDiagnosis *vm, size_t limit)
@@ -321,10 +323,11 @@ void kp_why_write_csv(const KpDiagnosis *vm, bool with_threads, FILE *out)
     g_autofree char *end = kp_why_end_text(vm->host, KP_ISO_8601);
     g_autoptr(GString) others = g_string_new(NULL);
     g_autoptr(GString) reasons = g_string_new(NULL);
+    g_autoptr(GArray) rows = kp_unchecked_rows(vm);
 
     KP_EACH (const KpOtherCause, other, vm->others)
         g_string_append_printf(others, "%s%s", others->len ? " " : "", other->name);
-    KP_EACH (const KpUnchecked, unchecked, vm->unchecked)
+    KP_EACH (const KpUnchecked, unchecked, rows)
         g_string_append_printf(reasons, "%s%s", reasons->len ? "; " : "", unchecked->reason);
     for (guint i = 0; i <= (with_threads ? vm->threads->len : 0); i++) {
         KpWhyRow row =

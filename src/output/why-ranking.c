@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "src/diagnose/disk-users.h"
+#include "src/diagnose/unchecked.h"
 #include "src/output/lines.h"
 #include "src/output/views.h"
 #include "src/output/why.h"
@@ -223,11 +224,14 @@ static void write_unchecked(const GPtrArray *vms, FILE *out)
 {
     g_autoptr(GHashTable) shown = g_hash_table_new(kp_text_hash, g_str_equal);
 
-    KP_EACH_POINTER (const KpDiagnosis, vm, vms)
-        KP_EACH (const KpUnchecked, unchecked, vm->unchecked)
+    KP_EACH_POINTER (const KpDiagnosis, vm, vms) {
+        g_autoptr(GArray) rows = kp_unchecked_rows(vm);
+
+        KP_EACH (const KpUnchecked, unchecked, rows)
             if (g_hash_table_add(shown, (char *)unchecked->resource))
                 fprintf(out, "%s%s", g_hash_table_size(shown) > 1 ? ", " : "Not fully checked: ",
                         unchecked->resource);
+    }
     if (g_hash_table_size(shown))
         fputs(". Name a VM for the reasons.\n", out);
 }

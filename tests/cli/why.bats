@@ -46,6 +46,12 @@ load recordings
     "${KVMPROF%/*}/make-recording" part.data seconds 120 vm web during 80 100 waits 30 1 vm hog
     run -0 kvmprof why web -i part.data
     [[ $output == *'with --time 80,100 its verdict is neighbour'* && $output != *'Ruled out'* ]]
+    kvmprof why web -i part.data --format json | check_json '.cause == null
+        and .unchecked[-1] == {resource: "time", reason: "with --time 80,100 its verdict is neighbour"}'
+    run -0 kvmprof why web -i part.data --format csv
+    [[ ${lines[1]} == *' time,'*'; with --time 80,100 '* ]]
+    run -0 kvmprof why -i part.data
+    [[ $output == *', time.'* ]]
     run -0 kvmprof why web -i part.data --time 80,100
     [[ $output == *'hog took 100%'* ]]
     run -0 kvmprof why web -i part.data --time 0,80
