@@ -69,6 +69,7 @@ typedef struct {
     const KpHolder *culprit;
     const char *name; /* This and the next replace those of the cause, unless they are NULL. */
     const char *side;
+    bool delays_no_thread; /* The loss is the guest's own work, a disk's wait or a pause. */
 } KpFinding;
 
 /* One reason for a VM to be slow, or to be well. Each is a file in causes/. */

@@ -122,6 +122,20 @@ Test(network, says_why_packets_were_dropped)
     scene_expect_cause(net.scene, "network_drops", "neighbour");
 }
 
+Test(network, blames_a_blocked_vcpu_for_drops_but_not_the_exits_that_a_guest_asks_for)
+{
+    net.in.packets = 400;
+    net.in.dropped = 9600;
+    net.vcpu->time.exits_us = 60 * PERCENT_US;
+    play();
+    scene_expect(net.scene, "network", NULL, "The guest did not keep up.");
+
+    net.vcpu->time.exits_us = 0;
+    net.vcpu->time.blocked_us = 60 * PERCENT_US;
+    play();
+    scene_expect(net.scene, "network", NULL, "Its vCPU 0 was blocked in the host.");
+}
+
 Test(network, counts_the_drops_of_a_macvtap_among_its_packets)
 {
     net.settings.kind = "macvtap";

@@ -95,8 +95,10 @@ static KpFinding detect(const KpDiagnosis *vm)
 {
     KpFinding snapshot = find_snapshot(vm);
     KpFinding block_job = find_block_job(vm);
+    KpFinding finding = snapshot.rank >= block_job.rank ? snapshot : block_job;
 
-    return snapshot.rank >= block_job.rank ? snapshot : block_job;
+    finding.delays_no_thread = !finding.thread;
+    return finding;
 }
 
 static const char *explain_block_job(KpDiagnosis *vm)

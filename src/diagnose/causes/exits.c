@@ -80,6 +80,8 @@ static KpFinding detect(const KpDiagnosis *vm)
     } else if (exit && (device_of(vm, exit) || !g_strv_contains(of_either_side, exit->reason))) {
         finding.side = "guest";
     }
+    /* The exits that a guest asks for are its own work. */
+    finding.delays_no_thread = g_strcmp0(finding.side, "host") != 0;
     return finding;
 }
 

@@ -79,13 +79,11 @@ static bool has_short_queue(const KpFlow *flow)
     return flow->interface->queue_packets && flow->interface->queue_packets < SHORT_QUEUE;
 }
 
-/* A block job holds up no thread, and the exits that a guest asks for are its own work. */
-static bool hinders(const KpCause *cause, KpFinding finding, const KpThreadDiagnosis *mover)
+/* A finding that names no thread is about all of them. */
+static bool hinders(KpFinding finding, const KpThreadDiagnosis *mover)
 {
-    if (cause == &kp_cause_exits && g_strcmp0(finding.side, "host") != 0)
-        return false;
-    return finding.thread ? finding.thread == mover || finding.thread->record->role == KP_ROLE__VCPU
-                          : cause != &kp_cause_backup;
+    return !finding.delays_no_thread && (!finding.thread || finding.thread == mover ||
+                                         finding.thread->record->role == KP_ROLE__VCPU);
 }
 
 static Hindrance find_hindrance(const KpDiagnosis *vm, const KpFlow *flow)
@@ -96,7 +94,7 @@ static Hindrance find_hindrance(const KpDiagnosis *vm, const KpFlow *flow)
     for (size_t i = 0; overflows(flow) && !is_unused(flow) && i < G_N_ELEMENTS(hindrances); i++) {
         KpFinding finding = hindrances[i].cause->detect(vm);
 
-        if (finding.rank > worst.finding.rank && hinders(hindrances[i].cause, finding, mover))
+        if (finding.rank > worst.finding.rank && hinders(finding, mover))
             worst = (Hindrance){hindrances[i].cause, hindrances[i].words, finding};
     }
     return worst;
