@@ -34,6 +34,7 @@ struct KpInterfaces {
     bool has_tc; /* It has answered once, so the growth of its counters is known from then on. */
     bool has_sent;
     size_t turn;
+    size_t link_turn; /* It goes on while a locked read hangs. */
     uint64_t start_ns;
 };
 
@@ -151,6 +152,21 @@ static bool read_tc(KpInterfaces *interfaces, uint64_t wait_ns)
     return !has_devices || has_earlier || (has_start && has_answered);
 }
 
+/* A VM that is cut off does not wait for its turn, since it may only have been starting. */
+static void check_links(KpInterfaces *interfaces)
+{
+    const GPtrArray *vms = kp_vms_list(interfaces->vms);
+
+    for (size_t i = 0; i < vms->len; i++) {
+        const KpVm *vm = vms->pdata[(interfaces->link_turn + i) % vms->len];
+        KpVmNetwork *network = network_of(interfaces, vm->record.vm);
+
+        if (i < VMS_IN_TURN || network->link_problem)
+            kp_vm_network_check_links(network, vm);
+    }
+    interfaces->link_turn += VMS_IN_TURN;
+}
+
 static void read_counts(const KpInterfaces *interfaces)
 {
     g_autoptr(GHashTable) namespaces =
@@ -190,6 +206,7 @@ void kp_interfaces_read(KpInterfaces *interfaces, KpSink *sink, bool is_patient)
     record.start_ns = interfaces->start_ns;
     record.end_ns = interfaces->start_ns = kp_now_ns();
     read_counts(interfaces);
+    check_links(interfaces);
     KP_EACH_VALUE (KpVmNetwork, network, interfaces->networks)
         kp_vm_network_list_loads(network, loads);
     record.n_loads = loads->len;

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "kvm/counter-growth.h"
 #include "kvm/net/interface-list.h"
+#include "kvm/net/links.h"
 #include "kvm/net/taps.h"
 #include "kvm/vms/process.h"
 
@@ -93,6 +94,17 @@ static GPtrArray *list_interfaces(const KpVmNetwork *network, const KpVm *vm)
                                     vm->proxmox_config);
 }
 
+void kp_vm_network_check_links(KpVmNetwork *network, const KpVm *vm)
+{
+    g_autofree char *before = g_steal_pointer(&network->link_problem);
+
+    /* With another problem, a link may be down on purpose, or in another namespace. */
+    KP_EACH_POINTER (const KpInterface, interface, network->interfaces)
+        if (!*network->problem && !network->link_problem)
+            network->link_problem = kp_link_problem("", interface->described, vm->domain_xml);
+    network->is_unsent |= g_strcmp0(before, network->link_problem) != 0;
+}
+
 void kp_vm_network_follow(KpVmNetwork *network, const KpVm *vm)
 {
     if (network->xml_version == vm->xml_version)
@@ -108,6 +120,7 @@ void kp_vm_network_follow(KpVmNetwork *network, const KpVm *vm)
     network->needs_search = !vm->domain_xml;
     network->problem = problem_of(network, vm);
     network->is_unsent = true;
+    kp_vm_network_check_links(network, vm);
 }
 
 static bool are_same_taps(const GArray *a, const GArray *b)
@@ -243,7 +256,7 @@ KpVmInterfaces *kp_vm_network_settings(const KpVmNetwork *network)
         g_ptr_array_add(list, kp_message_copy(&settings));
     }
     all.vm = network->index;
-    all.problem = (char *)network->problem;
+    all.problem = network->link_problem ?: (char *)network->problem;
     all.n_interfaces = list->len;
     all.interfaces = (KpInterfaceSettings **)list->pdata;
     return kp_message_copy(&all);
@@ -255,5 +268,6 @@ void kp_vm_network_free(void *data)
 
     g_ptr_array_unref(network->interfaces);
     g_clear_pointer(&network->taps, g_array_unref);
+    g_free(network->link_problem);
     g_free(network);
 }

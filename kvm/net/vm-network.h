@@ -21,6 +21,7 @@ typedef struct {
     uint32_t xml_version;  /* That of `interfaces`; 0 if they must be listed again. */
     GPtrArray *interfaces; /* KpInterface */
     const char *problem;
+    char *link_problem; /* Of the first interface that is cut off, or NULL. */
     bool is_unsent;
 
     /* Where libvirt does not name its taps, they are searched for among its open files. */
@@ -33,6 +34,8 @@ typedef struct {
 void *kp_vm_network_new(const KpVm *vm, void *unused);
 /* Lists its interfaces again if they may have changed. */
 void kp_vm_network_follow(KpVmNetwork *network, const KpVm *vm);
+/* Looks whether its taps are up and in their bridges. */
+void kp_vm_network_check_links(KpVmNetwork *network, const KpVm *vm);
 /* Takes over the result of kp_taps_find(). */
 void kp_vm_network_take_taps(KpVmNetwork *network, GArray *taps);
 void kp_vm_network_take_tc(KpVmNetwork *network, const KpTcDevice *device);

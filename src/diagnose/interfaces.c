@@ -9,6 +9,8 @@
 /* The shares of the time from which these could hide a verdict. */
 #define TC_LATE 0.5
 #define HELD_BACK 0.2
+/* A problem that has ended counts from this long. Shorter ones come with the start of a VM. */
+#define LASTING_PROBLEM_NS (2 * KP_NS_PER_S)
 /* libvirt's unit is 1000 bytes for tc and 1024 for Open vSwitch. */
 #define LIBVIRT_UNIT_BYTES 1000
 #define PROXMOX_UNIT_BYTES (1 << 20)
@@ -195,6 +197,10 @@ const char *kp_network_gap(const KpDiagnosis *vm)
             return say_uncounted(vm, interface->settings);
     if (*interfaces->settings->problem)
         return kp_say_name(vm, interfaces->settings->problem);
+    if (interfaces->problem_ns >= LASTING_PROBLEM_NS)
+        return kp_say(vm, "for %.0f s that have passed, %s",
+                      kp_share(interfaces->problem_ns, KP_NS_PER_S),
+                      kp_say_name(vm, interfaces->problem));
     if (interfaces->list->len && kp_time_share(vm, vm->host->totals->sum.tc_late_ns) >= TC_LATE)
         return "tc did not tell its limits and drops in time, as when the kernel's RTNL lock is "
                "held";

@@ -1,4 +1,5 @@
 /* Hands each part of a record of interfaces to the sums of its VM. */
+#include "base/vm-state.h"
 #include "src/totals/add.h"
 
 void kp_totals_add_interfaces(KpTotals *totals, const KpInterfacesRecord *record, bool is_in_range)
@@ -13,6 +14,9 @@ void kp_totals_add_interfaces(KpTotals *totals, const KpInterfacesRecord *record
         return;
     totals->sum.tc_late_ns =
         record->tc_is_late ? totals->sum.tc_late_ns + (record->end_ns - record->start_ns) : 0;
+    KP_EACH_POINTER (KpVmTotals, vm, totals->list)
+        if (!kp_vm_state_is_gone(vm->record->state))
+            kp_interface_totals_add_time(&vm->interfaces, record->end_ns - record->start_ns);
     for (size_t i = 0; i < record->n_loads; i++) {
         const KpInterfaceLoad *load = record->loads[i];
         KpVmTotals *vm = kp_totals_vm(totals, load->vm);

@@ -49,6 +49,7 @@ void kp_interface_totals_describe(KpVmInterfaceTotals *interfaces, const KpVmInt
         interface.settings = interfaces->settings->interfaces[i];
         g_array_append_val(interfaces->list, interface);
     }
+    before.problem = NULL;
     kp_interface_totals_clear(&before);
 }
 
@@ -108,8 +109,19 @@ void kp_interface_totals_add(KpVmInterfaceTotals *interfaces, const KpInterfaceL
     add_flow(sum, KP_SENT, load->sent, record);
 }
 
+void kp_interface_totals_add_time(KpVmInterfaceTotals *interfaces, uint64_t duration_ns)
+{
+    if (!interfaces->settings || !*interfaces->settings->problem)
+        return;
+    g_free(interfaces->problem);
+    interfaces->problem = g_strdup(interfaces->settings->problem);
+    interfaces->problem_ns += duration_ns;
+}
+
 void kp_interface_totals_reset(KpVmInterfaceTotals *interfaces)
 {
+    g_clear_pointer(&interfaces->problem, g_free);
+    interfaces->problem_ns = 0;
     KP_EACH (KpInterfaceTotals, interface, interfaces->list)
         *interface = (KpInterfaceTotals){interface->settings};
 }
@@ -118,4 +130,5 @@ void kp_interface_totals_clear(KpVmInterfaceTotals *interfaces)
 {
     g_clear_pointer(&interfaces->settings, kp_message_free);
     g_clear_pointer(&interfaces->list, g_array_unref);
+    g_clear_pointer(&interfaces->problem, g_free);
 }

@@ -35,6 +35,9 @@ typedef struct {
 typedef struct {
     KpVmInterfaces *settings;
     GArray *list; /* KpInterfaceTotals, as in the settings. */
+    /* The last problem that its settings had within the sums, and for how long they had any. */
+    char *problem;
+    uint64_t problem_ns;
 } KpVmInterfaceTotals;
 
 /* Never NULL. */
@@ -51,5 +54,6 @@ bool kp_interface_totals_count_some(const KpVmInterfaceTotals *interfaces);
 void kp_interface_totals_describe(KpVmInterfaceTotals *interfaces, const KpVmInterfaces *settings);
 void kp_interface_totals_add(KpVmInterfaceTotals *interfaces, const KpInterfaceLoad *load,
                              const KpInterfacesRecord *record);
+void kp_interface_totals_add_time(KpVmInterfaceTotals *interfaces, uint64_t duration_ns);
 void kp_interface_totals_reset(KpVmInterfaceTotals *interfaces);
 void kp_interface_totals_clear(KpVmInterfaceTotals *interfaces);

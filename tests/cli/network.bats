@@ -12,7 +12,7 @@ setup() {
     namespace=/proc/$!/ns/net
     while [[ $(readlink "$namespace") == "$(readlink /proc/self/ns/net)" ]]; do sleep 0.05; done
     echo "<domstatus state='running' pid='$!'><vcpus><vcpu id='0' pid='$!'/></vcpus><domain type='kvm'>
-        <name>db</name><devices><interface type='bridge'><target dev='near'/></interface></devices>
+        <name>db</name><devices><interface type='bridge'><source bridge='br0'/><target dev='near'/></interface></devices>
         </domain></domstatus>" >run/qemu/db.xml
     inside ip -batch - <<<'link add near up type veth peer name far
         link set far up
@@ -62,4 +62,25 @@ raises_and_restores() {
     inside tc class add dev near parent 1: classid 1:7 htb rate 30kbps burst 3000 prio 2 quantum 2000
     inside tc qdisc add dev near parent 1:7 pfifo limit 60
     raises_and_restores
+}
+
+# Prints why the network is unchecked. A namespace's devices show only in a sysfs of its own.
+network_gap() {
+    inside unshare --mount sh -c 'mount -t sysfs none /sys && exec "$@"' - \
+        "$KVMPROF" why db --connect "$uri" --duration 300ms --no-guest-memory --format json >why.json
+    jq -r '.unchecked[] | select(.resource == "network").reason' why.json
+}
+
+@test "why does not clear a network that is cut off, and its commands mend it" {
+    local command
+    inside unshare --mount mount -t sysfs none /sys || skip "no sysfs can be mounted"
+    inside ip link add br0 type bridge || skip "the kernel has no bridge"
+    inside ip link set near down
+    for command in 'near master br0' 'near up' 'br0 up'; do
+        run -0 network_gap
+        [[ $output =~ which\ (ip\ link\ set\ dev\ $command)\ mends ]]
+        inside sh -c "${BASH_REMATCH[1]}"
+    done
+    run -0 network_gap
+    [[ $output == '' ]]
 }

@@ -2,8 +2,10 @@
 
 #include "kvm/background-read.h"
 #include "kvm/net/interface-list.h"
+#include "kvm/net/links.h"
 #include "kvm/net/taps.h"
 #include "src/diagnose/interfaces.h"
+#include "tests/unit/directory.h"
 #include "tests/unit/scene.h"
 
 /* The VM "db", with one vCPU and the tap vnet0. It points into itself. */
@@ -15,6 +17,8 @@ typedef struct {
     KpRateLimit limit;
     KpFlowLoad in, out;
     bool tc_is_late;
+    char *problem;
+    bool keeps_sums;
 } Net;
 
 static Net net;
@@ -43,17 +47,19 @@ static void tear_down(void)
 
 TestSuite(network, .init = set_up, .fini = tear_down);
 
-/* Forgets the earlier seconds, plays one more, and judges it. */
+/* Forgets the earlier seconds unless it keeps its sums, plays one more, and judges it. */
 static KpDiagnosis *play(void)
 {
     KpInterfacesRecord record = KP_INTERFACES_RECORD__INIT;
     KpVmInterfaces all = KP_VM_INTERFACES__INIT;
     KpInterfaceLoad load = KP_INTERFACE_LOAD__INIT;
 
-    kp_totals_reset(net.scene->totals);
+    if (!net.keeps_sums)
+        kp_totals_reset(net.scene->totals);
     scene_play(net.scene);
     all.n_interfaces = *net.settings.name != '\0';
     all.interfaces = (KpInterfaceSettings *[]){&net.settings};
+    all.problem = net.problem ?: "";
     load.received = &net.in;
     load.sent = &net.out;
     record.start_ns = net.scene->interval.start_ns;
@@ -215,6 +221,73 @@ Test(network, is_unchecked_where_something_could_hide)
     net.settings.name = "";
     net.tc_is_late = true;
     cr_assert_null(kp_network_gap(play()));
+}
+
+Test(network, a_lasting_problem_is_no_all_clear_once_it_has_ended)
+{
+    for (int seconds = 1; seconds <= 3; seconds += 2) {
+        net.keeps_sums = true;
+        net.problem = "its tap is down";
+        for (int i = 0; i < seconds; i++)
+            cr_assert_str_eq(kp_network_gap(play()), "its tap is down");
+        net.problem = NULL;
+        cr_assert_str_eq(kp_network_gap(play()) ?: "none",
+                         seconds == 1 ? "none" : "for 3 s that have passed, its tap is down");
+        net.keeps_sums = false;
+        cr_assert_null(kp_network_gap(play()));
+    }
+}
+
+Test(links, tell_a_tap_that_is_cut_off_from_one_that_needs_no_bridge,
+     .init = kp_test_enter_directory, .fini = kp_test_leave_directory)
+{
+    static const struct {
+        char *name, *kind, *bridge;
+        const char *xml, *problem;
+    } cases[] = {
+        {"joined", "tap", "br0", "", NULL},
+        {"loose", "tap", "br0", "",
+         "not in its bridge br0, which ip link set dev loose master br0 mends"},
+        {"joined", "tap", "br1", "", "ip link set dev joined master br1"},
+        {"loose", "tap", "br0", "<vlan>", "unplugging"},
+        {"loose", "tap", "br0", "<port isolated='yes'/>", "unplugging"},
+        {"loose", "tap", "br9", "", "the bridge br9 of its tap loose is gone"},
+        {"a;b", "tap", "", "", "its tap a;b is down, which ip link set dev 'a;b' up mends"},
+        {"stranded", "tap", "br1", "",
+         "its bridge br1 is down, which ip link set dev br1 up mends"},
+        {"stranded", "tap", "", NULL, "its bridge br1 is down"},
+        /* These are routed, on Open vSwitch with either data path, and on another switch. */
+        {"loose", "tap", "", "", NULL},
+        {"switched", "tap", "br-int", "", NULL},
+        {"loose", "tap", "br-int", "", NULL},
+        {"loose", "tap", "br9", "<virtualport type='midonet'>", NULL},
+        {"a;b", "macvtap", "", "", NULL},
+        {"a;b", "user", "", "", NULL},
+        {"missing", "tap", "br0", "", NULL},
+        /* These are Proxmox's, whose firewall has a bridge of its own. */
+        {"guarded", "tap", "br0", NULL, NULL},
+        {"guarded", "tap", "br1", NULL, "its bridge br1 is down"},
+        {"loose", "tap", "br0", NULL, "unplugging"},
+    };
+
+    kp_test_run("mkdir -p sys/class/net && cd sys/class/net && mkdir -p br0/bridge br1/bridge "
+                "fwbr/bridge && "
+                "for up in br0 fwbr joined loose stranded switched guarded; do mkdir -p $up; echo "
+                "0x1003 >$up/flags; done && "
+                "for down in br1 br-int ovs-system 'a;b'; do mkdir -p $down; echo 0x1002 "
+                ">$down/flags; done && "
+                "ln -s ../br0 joined/master && ln -s ../br1 stranded/master && "
+                "ln -s ../ovs-system switched/master && ln -s ../fwbr guarded/master");
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        KpInterfaceSettings interface = KP_INTERFACE_SETTINGS__INIT;
+
+        interface.name = cases[i].name;
+        interface.kind = cases[i].kind;
+        interface.bridge = cases[i].bridge;
+        g_autofree char *problem = kp_link_problem(".", &interface, cases[i].xml);
+        cr_assert(cases[i].problem ? problem && strstr(problem, cases[i].problem) : !problem,
+                  "case %zu: %s", i, problem ?: "none");
+    }
 }
 
 /* Frees the list, and compares it with "NAME:KIND NAME:KIND ". */
