@@ -5,6 +5,7 @@
 #include "base/vm-state.h"
 #include "src/diagnose/remedies.h"
 
+#define KERNEL_LOG "dmesg -T -l crit,err,warn,notice | tail"
 #define MIB (1024.0 * 1024.0)
 
 /* QEMU's limits on one disk's bytes, or on its requests, by direction. */
@@ -222,16 +223,32 @@ void kp_advise_against_disk_user(KpDiagnosis *vm, const KpDiskLoad *host_disk,
         kp_advise_in_words(vm, "Limit the I/O of %s, or move its disk.", name);
 }
 
-void kp_advise_on_storage(KpDiagnosis *vm, const KpDiskSettings *disk, const char *text)
+void kp_advise_on_storage(KpDiagnosis *vm, const char *storage, bool is_host_disk, const char *text)
 {
-    const char *command = NULL;
+    const char *command = KERNEL_LOG;
+    const char *hint = "The host's kernel may have logged errors or timeouts.";
 
-    if (g_str_has_prefix(disk->storage, "rbd "))
+    if (is_host_disk) {
+        command = kp_say(vm,
+                         "lsblk -s -o NAME,MODEL,ROTA,SCHED,STATE %s; grep -s -B2 finish= "
+                         "/proc/mdstat; " KERNEL_LOG,
+                         kp_quote(vm, kp_say(vm, "/dev/%s", storage)));
+        hint = "Look for a rotating disk, a RAID check or rebuild, and errors or resets.";
+    } else if (g_str_has_prefix(storage, "rbd ") || g_str_has_prefix(storage, "ceph ")) {
         command = "ceph health detail";
-    else if (g_str_has_prefix(disk->storage, "zfs "))
-        command = kp_say(vm, "zpool status %s", kp_quote(vm, disk->storage + strlen("zfs ")));
-    else if (disk->device)
-        command = kp_say(vm, "lsblk -s -o NAME,MODEL,ROTA,SCHED,STATE %s",
-                         kp_quote(vm, kp_say(vm, "/dev/%s", disk->storage)));
-    kp_advise(vm, command, NULL, text);
+        hint = "Look for slow operations, a recovery, or OSDs that are down or full.";
+    } else if (g_str_has_prefix(storage, "zfs ")) {
+        command = kp_say(vm, "zpool status %s", kp_quote(vm, storage + strlen("zfs ")));
+        hint = "Look for a scrub, a resilver, or a device with errors.";
+    } else if (g_str_has_prefix(storage, "nfs ") || g_str_has_prefix(storage, "nfs4 ")) {
+        command = "nfsiostat 2 2; " KERNEL_LOG;
+        hint = "A long RTT is the server's or the network's, and a long queue time is this host's.";
+    } else if (g_str_has_prefix(storage, "nbd /")) {
+        command = kp_say(vm, "ss -xp src %s", kp_quote(vm, storage + strlen("nbd ")));
+        hint = "This names the process that serves it.";
+    } else if (g_str_has_prefix(storage, "nbd ") || g_str_has_prefix(storage, "iscsi ")) {
+        command = kp_say(vm, "ss -tinp | grep -A1 pid=%d,", vm->record->pid);
+        hint = "If QEMU's connection has a short rtt and no retransmissions, look at the server.";
+    }
+    kp_advise(vm, command, NULL, kp_say(vm, "%s %s", text, hint));
 }

@@ -10,5 +10,6 @@ void kp_advise_lifting_disk_limit(KpDiagnosis *vm, const KpDiskTotals *disk, con
 /* Limits the user to half of its load. `host_disk` is NULL for storage of another kind. */
 void kp_advise_against_disk_user(KpDiagnosis *vm, const KpDiskLoad *host_disk,
                                  const KpDiskUser *user);
-/* Adds the command that shows the state of the disk's storage, if its kind has one. */
-void kp_advise_on_storage(KpDiagnosis *vm, const KpDiskSettings *disk, const char *text);
+/* Adds the command that shows the state of `storage`, which is as in KpDiskSettings. */
+void kp_advise_on_storage(KpDiagnosis *vm, const char *storage, bool is_host_disk,
+                          const char *text);

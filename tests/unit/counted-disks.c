@@ -125,6 +125,30 @@ Test(counted_disks, slow_flushes_are_named)
     scene_expect_advice(scene, "ceph health detail", NULL);
 }
 
+Test(counted_disks, every_slow_storage_has_a_next_step)
+{
+    static char *const cases[][2] = {
+        {"nfs4 filer:/vms", "nfsiostat 2 2"},
+        {"ceph 10.0.0.1:/", "ceph health detail"},
+        {"zfs tank", "zpool status tank"},
+        {"nbd /run/a b", "ss -xp src '/run/a b'"},
+        {"nbd filer:10809", "ss -tinp | grep -A1 pid=1000,"},
+        {"iscsi filer", "ss -tinp"},
+        {"cifs //filer/vms", "dmesg"},
+        {"", "dmesg"},
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++, start_again()) {
+        disks[0].settings.storage = cases[i][0];
+        ends(&disks[0], KP_READS, 40, 4, 20000);
+        play();
+        scene_expect_cause(scene, "disk_slow", "host");
+
+        const KpAdvice *advice = (const KpAdvice *)scene_judge(scene, 0)->advice->data;
+        cr_assert(g_str_has_prefix(advice->command, cases[i][1]), "got: %s", advice->command);
+    }
+}
+
 Test(counted_disks, a_server_that_has_stopped_is_not_idle)
 {
     disks[0].activity.stuck = true;

@@ -74,7 +74,10 @@ Test(disk_verdicts, an_equal_user_is_no_culprit)
     scene_writes(scene, &scene->vms[1], 55, 220);
     scene_expect(scene, "io", NULL, "waited for its disk");
     scene_expect_cause(scene, "disk_slow", "host");
-    scene_expect_advice(scene, NULL, NULL);
+    scene_expect_advice(scene,
+                        "lsblk -s -o NAME,MODEL,ROTA,SCHED,STATE /dev/sdb; grep -s -B2 finish= "
+                        "/proc/mdstat; dmesg -T -l crit,err,warn,notice | tail",
+                        NULL);
 }
 
 Test(disk_verdicts, one_of_many_equal_users_is_no_culprit)

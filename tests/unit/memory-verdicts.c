@@ -186,12 +186,18 @@ Test(memory_verdicts, a_vm_that_pages_on_a_host_with_room_is_not_moved)
         KpHostMemory host = usual_host();
 
         scene_guest(scene, "db", "0-1", 30);
+        scene->vms[0].settings.cgroup = "/vms/a b/db";
         scene->vms[0].load.major_faults = 500;
         host.available_bytes = has_room ? 64 * GIB : GIB;
         scene_play(scene);
         send_memory(scene, host, sizes_of(0));
         scene_expect_cause(scene, "host_paging", "host");
         scene_expect_words(scene, has_room ? "has a memory limit" : "or move it");
+        cr_assert_str_eq(g_array_index(scene_judge(scene, 0)->advice, KpAdvice, 0).command,
+                         has_room ? "grep -rsvx max --include=memory.max --include=memory.high "
+                                    "'/sys/fs/cgroup/vms/a b/db' '/sys/fs/cgroup/vms/a b'/memory.* "
+                                    "/sys/fs/cgroup/vms/memory.*"
+                                  : "free -h; ps -eo pid,rss,comm --sort=-rss | head");
     }
 }
 

@@ -52,7 +52,8 @@ static const char *explain(KpDiagnosis *vm)
     if (vm->culprit && first)
         kp_advise_against_disk_user(vm, disk, first);
     else if (kp_host_disk_is_saturated(disk, vm->host->duration_ns))
-        kp_advise_in_words(vm, "Give %s a faster disk, or less to do.", vm->name);
+        kp_advise_on_storage(vm, disk->name, true,
+                             kp_say(vm, "Give %s a faster disk, or less to do.", vm->name));
     else if (disk)
         kp_advise_in_words(vm,
                            "That disk is not saturated, so its other users are not to blame. See "

@@ -208,7 +208,7 @@ static const char *explain(KpDiagnosis *vm)
                                     (const KpDiskUser *)users->data);
     else
         kp_advise_on_storage(
-            vm, disk->settings,
+            vm, disk->settings->storage, disk->settings->device,
             has_stopped ? kp_say(vm, "See why %s does not answer.", say_storage(vm, disk->settings))
                         : kp_say(vm, "See why %s is slow, or give %s a faster disk.",
                                  say_storage(vm, disk->settings), vm->name));

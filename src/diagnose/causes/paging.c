@@ -3,6 +3,8 @@
 
 #define MEMORY_STALL 0.10
 #define FETCHES_PER_S 50
+#define CGROUPS "/sys/fs/cgroup"
+#define MAX_PARENTS 8
 
 static double fetch_rate(const KpDiagnosis *vm)
 {
@@ -27,6 +29,22 @@ static KpFinding detect(const KpDiagnosis *vm)
     return (KpFinding){loss, loss};
 }
 
+/* Prints each limit that is set in the VM's cgroup, below it or above it. */
+static const char *show_limits(const KpDiagnosis *vm)
+{
+    const char *own = kp_say(vm, CGROUPS "%s", vm->settings->cgroup);
+    const char *command = kp_say(vm, "grep -rsvx max --include=memory.max --include=memory.high %s",
+                                 kp_quote(vm, own));
+    g_autofree char *above = g_strdup(own);
+    char *end;
+
+    for (int i = 0; i < MAX_PARENTS && (end = strrchr(above + strlen(CGROUPS "/"), '/')); i++) {
+        *end = '\0';
+        command = kp_say(vm, "%s %s/memory.*", command, kp_quote(vm, above));
+    }
+    return command;
+}
+
 /* A move would not help a VM that pages on a host with room, since its limit moves with it. */
 static void advise(KpDiagnosis *vm)
 {
@@ -35,20 +53,19 @@ static void advise(KpDiagnosis *vm)
         host && kp_share(host->available_bytes, vm->totals->memory.configured_bytes) >= 1;
 
     if (has_room && vm->settings && strlen(vm->settings->cgroup) > 1 &&
-        !vm->host->totals->settings->cgroup_v1)
-        kp_advise(vm,
-                  kp_say(vm, "grep -r . --include=memory.max --include=memory.high %s",
-                         kp_quote(vm, kp_say(vm, "/sys/fs/cgroup%s", vm->settings->cgroup))),
-                  NULL,
+        !vm->host->totals->settings->cgroup_v1) {
+        kp_advise(vm, show_limits(vm), NULL,
                   kp_say(vm,
                          "The host has %s available. See whether %s has a memory limit, and raise "
-                         "that. Without one, the paging ends once its pages are back.",
+                         "that. If this prints none, the paging ends once its pages are back.",
                          kp_say_bytes(vm, host->available_bytes), vm->name));
-    else
-        kp_advise_migration(
-            vm, vm,
-            kp_say(vm, "Free memory on the host, raise the memory limit of %s, or move it.",
-                   vm->name));
+        return;
+    }
+    kp_advise(vm, "free -h; ps -eo pid,rss,comm --sort=-rss | head", NULL,
+              "See what holds the host's memory, and end or shrink what can be spared.");
+    kp_advise_migration(
+        vm, vm,
+        kp_say(vm, "Else raise the memory limit of %s if it has one, or move it.", vm->name));
 }
 
 static const char *explain(KpDiagnosis *vm)
