@@ -24,6 +24,7 @@
     ROW(ksm)                                                                                       \
     ROW(numa_balancing)                                                                            \
     ROW(guest_memory)                                                                              \
+    ROW(disk_failing)                                                                              \
     ROW(disk_limit)                                                                                \
     ROW(disk)                                                                                      \
     ROW(network_limit)                                                                             \

@@ -215,6 +215,19 @@ const char *kp_say_disk_culprit(const KpDiagnosis *vm)
                : "";
 }
 
+uint64_t kp_disk_ended(const KpDiskTotals *disk)
+{
+    return kp_disk_requests(disk).count + disk->sum.requests[KP_DISCARDS].count + disk->sum.failed;
+}
+
+const char *kp_say_storage(const KpDiagnosis *vm, const KpDiskSettings *disk)
+{
+    if (!*disk->storage)
+        return "its storage";
+    return kp_say(vm, "%s%s", disk->device ? "the host's disk " : "",
+                  kp_say_name(vm, disk->storage));
+}
+
 const char *kp_say_latency(const KpDiagnosis *vm, KpRequests requests)
 {
     return requests.count ? kp_say(vm, "%.1f ms", 1000 * kp_latency_s(requests))

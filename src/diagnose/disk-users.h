@@ -43,5 +43,9 @@ void kp_add_disk_users(KpDiagnosis *vm, const KpDiskLoad *disk, const char *what
 const char *kp_say_disk_user(const KpDiagnosis *vm, const KpDiskUser *user);
 /* A space and a sentence about the VM's culprit, or "" if it has none. */
 const char *kp_say_disk_culprit(const KpDiagnosis *vm);
+/* All the requests that ended, with discards and failures. */
+uint64_t kp_disk_ended(const KpDiskTotals *disk);
+/* "the host's disk sdb" or "rbd vms" */
+const char *kp_say_storage(const KpDiagnosis *vm, const KpDiskSettings *disk);
 /* "12.5 ms" */
 const char *kp_say_latency(const KpDiagnosis *vm, KpRequests requests);

@@ -304,6 +304,32 @@ Test(counted_disks, failed_requests_are_no_all_clear)
     cr_assert(strstr(gap(), "requests failed"));
 }
 
+Test(counted_disks, a_disk_that_fails_many_requests_is_a_verdict)
+{
+    static const struct {
+        uint64_t succeeded, failed;
+        bool is_verdict;
+    } cases[] = {{0, 30, true}, {90, 10, true}, {900, 30, false}, {0, 2, false}};
+
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++, start_again()) {
+        g_autofree char *words =
+            g_strdup_printf("db's disk vda failed %d of its %d requests.", (int)cases[i].failed,
+                            (int)(cases[i].failed + cases[i].succeeded));
+
+        ends(&disks[0], KP_READS, cases[i].succeeded, 4, 50);
+        disks[0].activity.failed = cases[i].failed;
+        play();
+        scene_expect(scene, cases[i].is_verdict ? "io" : "idle", NULL,
+                     cases[i].is_verdict ? words : "was idle");
+        if (cases[i].is_verdict) {
+            scene_expect_cause(scene, "disk_failing", NULL);
+            scene_expect_advice(scene, "ceph health detail", NULL);
+        } else {
+            scene_expect_evidence(scene, words);
+        }
+    }
+}
+
 Test(counted_disks, a_limit_is_the_cause_only_where_the_rate_sits_at_it)
 {
     static const struct {

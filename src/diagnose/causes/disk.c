@@ -41,8 +41,7 @@ static double share_in_qemu(const KpDiagnosis *vm)
 static bool is_slow(const KpDiskTotals *disk, double in_qemu_ns)
 {
     KpRequests all = kp_disk_requests(disk);
-    double count = (double)MAX(all.count + disk->sum.requests[KP_DISCARDS].count + disk->sum.failed,
-                               all.bytes / LARGE_REQUEST_BYTES);
+    double count = (double)MAX(kp_disk_ended(disk), all.bytes / LARGE_REQUEST_BYTES);
 
     return (double)disk->sum.busy_ns - in_qemu_ns >= count * SLOW_SERVICE_NS ||
            (double)all.time_ns - in_qemu_ns >= count * SLOW_LATENCY_NS;
@@ -158,14 +157,6 @@ static KpFinding detect(const KpDiagnosis *vm)
     return kp_storage_finding(wait.loss, wait.culprit);
 }
 
-static const char *say_storage(const KpDiagnosis *vm, const KpDiskSettings *disk)
-{
-    if (!*disk->storage)
-        return "its storage";
-    return kp_say(vm, "%s%s", disk->device ? "the host's disk " : "",
-                  kp_say_name(vm, disk->storage));
-}
-
 static void add_evidence(KpDiagnosis *vm, const KpDiskTotals *disk, const GArray *users)
 {
     const KpDiskSettings *settings = disk->settings;
@@ -173,7 +164,7 @@ static void add_evidence(KpDiagnosis *vm, const KpDiskTotals *disk, const GArray
     const KpRequests *flushes = &disk->sum.requests[KP_FLUSHES];
 
     if (*settings->storage)
-        kp_add_evidence(vm, "%s is on %s.", name, say_storage(vm, settings));
+        kp_add_evidence(vm, "%s is on %s.", name, kp_say_storage(vm, settings));
     if (has_become_slow(disk))
         kp_add_evidence(vm, "Its requests took %s on average before this.",
                         kp_say_latency(vm, (KpRequests){1, 0, disk->sum.usual_ns}));
@@ -209,9 +200,10 @@ static const char *explain(KpDiagnosis *vm)
     else
         kp_advise_on_storage(
             vm, disk->settings->storage, disk->settings->device,
-            has_stopped ? kp_say(vm, "See why %s does not answer.", say_storage(vm, disk->settings))
-                        : kp_say(vm, "See why %s is slow, or give %s a faster disk.",
-                                 say_storage(vm, disk->settings), vm->name));
+            has_stopped
+                ? kp_say(vm, "See why %s does not answer.", kp_say_storage(vm, disk->settings))
+                : kp_say(vm, "See why %s is slow, or give %s a faster disk.",
+                         kp_say_storage(vm, disk->settings), vm->name));
     if (has_stopped)
         return kp_say(vm, "%s. Its storage ended no request for %.1f s, and has %u in flight.",
                       sentence, (double)disk->sum.stalled_ns / KP_NS_PER_S, disk->in_flight);
@@ -230,9 +222,6 @@ static void mention(KpDiagnosis *vm)
             kp_add_evidence(vm, "It kept its disk %s busy up to %s of the time, at %s a request.",
                             kp_say_name(vm, disk->settings->name), kp_say_share(vm, busy),
                             kp_say_latency(vm, kp_disk_requests(disk)));
-        if (disk->sum.failed)
-            kp_add_evidence(vm, "Requests to its disk %s failed: %" G_GUINT64_FORMAT ".",
-                            kp_say_name(vm, disk->settings->name), disk->sum.failed);
     }
 }
 
