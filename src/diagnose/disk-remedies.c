@@ -244,7 +244,7 @@ void kp_advise_on_storage(KpDiagnosis *vm, const char *storage, bool is_host_dis
         command = "nfsiostat 2 2; " KERNEL_LOG;
         hint = "A long RTT is the server's or the network's, and a long queue time is this host's.";
     } else if (g_str_has_prefix(storage, "nbd /")) {
-        command = kp_say(vm, "ss -xp src %s", kp_quote(vm, storage + strlen("nbd ")));
+        command = kp_say(vm, "ss -xp | grep -F %s", kp_quote(vm, storage + strlen("nbd ")));
         hint = "This names the process that serves it.";
     } else if (g_str_has_prefix(storage, "nbd ") || g_str_has_prefix(storage, "iscsi ")) {
         command = kp_say(vm, "ss -tinp | grep -A1 pid=%d,", vm->record->pid);

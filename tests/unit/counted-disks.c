@@ -131,7 +131,7 @@ Test(counted_disks, every_slow_storage_has_a_next_step)
         {"nfs4 filer:/vms", "nfsiostat 2 2"},
         {"ceph 10.0.0.1:/", "ceph health detail"},
         {"zfs tank", "zpool status tank"},
-        {"nbd /run/a b", "ss -xp src '/run/a b'"},
+        {"nbd /run/a b", "ss -xp | grep -F '/run/a b'"},
         {"nbd filer:10809", "ss -tinp | grep -A1 pid=1000,"},
         {"iscsi filer", "ss -tinp"},
         {"cifs //filer/vms", "dmesg"},
