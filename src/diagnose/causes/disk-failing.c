@@ -10,7 +10,7 @@
 
 static double loss_of(const KpDiskTotals *disk)
 {
-    double share = disk ? kp_share(disk->sum.failed, kp_disk_ended(disk)) : 0;
+    double share = kp_share(disk->sum.failed, kp_disk_ended(disk));
 
     return share >= FAILED && disk->sum.failed >= LEAST_FAILURES ? MIN(share, 1) : 0;
 }
@@ -20,14 +20,15 @@ static const KpDiskTotals *worst_disk(const KpDiagnosis *vm)
     const KpDiskTotals *worst = NULL;
 
     KP_EACH_POINTER (const KpDiskTotals, disk, vm->totals->disks.list)
-        if (loss_of(disk) > loss_of(worst))
+        if (loss_of(disk) > (worst ? loss_of(worst) : 0))
             worst = disk;
     return worst;
 }
 
 static KpFinding detect(const KpDiagnosis *vm)
 {
-    double loss = loss_of(worst_disk(vm));
+    const KpDiskTotals *disk = worst_disk(vm);
+    double loss = disk ? loss_of(disk) : 0;
 
     return (KpFinding){loss, loss};
 }

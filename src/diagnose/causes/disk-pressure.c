@@ -51,7 +51,7 @@ static const char *explain(KpDiagnosis *vm)
     kp_add_disk_users(vm, disk, disk ? "it" : "the host's disks", users);
     if (vm->culprit && first)
         kp_advise_against_disk_user(vm, disk, first);
-    else if (kp_host_disk_is_saturated(disk, vm->host->duration_ns))
+    else if (disk && kp_host_disk_is_saturated(disk, vm->host->duration_ns))
         kp_advise_on_storage(vm, disk->name, true,
                              kp_say(vm, "Give %s a faster disk, or less to do.", vm->name));
     else if (disk)
