@@ -181,6 +181,16 @@ plant_disk_stopped_nbd() {
     kill -STOP "$(</run/lab/nbd.pid)"
 }
 
+# Reads fail only once the guest has found the disk.
+plant_disk_failing_nbd() {
+    rm -f /run/lab/nbd.fails
+    serve_nbd --filter=error error-pread-rate=100% error-pread-file=/run/lab/nbd.fails
+    plug_nbd vm4
+    touch /run/lab/nbd.fails
+    guest sh vm4 'dmesg -n 1'
+    disk_load vm4 "$plugged" 1 if=DISK of=/dev/null bs=4k iflag=direct conv=noerror
+}
+
 # plug_mapped: the disk of map_spare, in vm4, with a CPU for its vCPU and one for QEMU.
 plug_mapped() {
     plug_disk vm4 block "cache='none' io='native'" "<source dev='/dev/mapper/target'/>"
@@ -211,7 +221,7 @@ plant_disk_fast_with_limit() {
 }
 
 for name in throttle{,_bytes} io_max neighbour{,_of_busy,_nbd} host_process slow{,_shared}_nbd \
-    stopped_nbd flushes fast{,_with_limit}; do
+    {stopped,failing}_nbd flushes fast{,_with_limit}; do
     eval "unplant_disk_$name() { unplant_disks; }"
 done
 disk_loaded=() disk_plugged=()

@@ -70,3 +70,9 @@ test_never_calls_a_stopped_server_healthy() { # slow
         and (.sentence | test("vdx .* ended no request"))
         and (.disks[] | select(.name == "vdx") | .in_flight == 1 and (.storage | test("^nbd /")))'
 }
+
+test_names_a_disk_that_fails_its_reads() { # slow
+    plant disk_failing_nbd
+    why
+    check why.json '.verdict == "io" and .cause == "disk_failing" and (.sentence | test("vdx failed"))'
+}

@@ -150,3 +150,14 @@ test_gives_no_all_clear_while_a_link_is_down() {
     virsh -q domif-setlink vm1 "$tap" up
     check why.json 'any(.unchecked[]; .resource == "network" and (.reason | test("set down")))'
 }
+
+test_does_not_clear_a_tap_that_left_its_bridge() { # slow
+    tap=$(virsh -q domiflist vm1 | awk '{ print $1; exit }')
+    ip link set dev "$tap" nomaster
+    why vm1 >why.json || :
+    ip link set dev "$tap" master br0
+    check why.json --arg mend "ip link set dev $tap master br0" \
+        'any(.unchecked[]; .resource == "network" and (.reason | contains($mend)))'
+    why vm1 >after.json
+    check after.json 'all(.unchecked[]; .resource != "network")'
+}
