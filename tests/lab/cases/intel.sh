@@ -22,6 +22,8 @@ expect_both_sides_named() {
     check report.json '.lost_samples == 0 and (INDEX(.vms[]; .name)
         | .vm2.shares.guest_kernel > 0.9 and .vm2.symbols[0].symbol == "chacha_permute"
         and .vm3.shares.host_kernel > 0.9 and any(.vm3.symbols[:5][]; .symbol == "vmx_vcpu_run"))'
+    # A period that the kernel tunes would restart the tick of every nohz_full CPU.
+    check report.json '[.vms[].symbols[] | .period / .samples] | unique | length == 1'
     # Each sample of a guest ends its run with an NMI, which the emulator counts.
     check report.json --argjson nmis "$(nmi-exits | wc -l)" "$jq_helpers"'
         $nmis > 500 and (sum(.vms[].samples | .guest_kernel + .guest_user) | near($nmis; 0.02))'

@@ -34,7 +34,7 @@ test_a_vm_is_one_vm_in_reports_comparisons_and_metrics() {
     start_other_host
     guest start mover --disk=none --memory=128
     kvmprof monitor 2>/dev/null &
-    kvmprof record -g --guest-tasks --guest-only -F 99 &
+    kvmprof record -d mover -g --guest-tasks --guest-only -F 99 &
     recorder=$!
     run_as booted
     cp kvmprof.data before.data
@@ -51,7 +51,7 @@ test_a_vm_is_one_vm_in_reports_comparisons_and_metrics() {
         | length == 1 and (.[0] | .name == "mover" and .state == "running"
             and ["booted", "rebooted", "restored", "migrated"] - [.tasks[].comm] == [])'
     kvmprof report --baseline before.data --format json >changes.json
-    check changes.json '[.vms[].name] | sort == ["mover", "vm1", "vm2", "vm3"]'
+    check changes.json '[.vms[].name] == ["mover"]'
     for life in rebooted restored migrated; do diff booted.metrics $life.metrics; done
 }
 
