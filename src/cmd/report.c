@@ -5,13 +5,13 @@
 #include "base/cpu-list.h"
 #include "base/error.h"
 #include "base/output-file.h"
-#include "src/cmd/report-heap.h"
 #include "src/cmd/report-output.h"
 #include "src/output/exports.h"
 #include "src/output/report.h"
 #include "src/output/vm-tables.h"
 #include "src/profile/baseline.h"
 #include "src/profile/checks.h"
+#include "src/report/heap.h"
 #include "src/report/reading.h"
 
 #define TEXT_ROWS 15

@@ -8,6 +8,8 @@ for part in common debian kernels images; do
     # shellcheck disable=SC1090
     . "$lab/lib/$part.sh"
 done
+# shellcheck source=tests/bench/cpu-time.bash
+. "$lab/../bench/cpu-time.bash"
 export KVMPROF_NO_BPF=1
 n_guests=${VMS:-200} rounds=10 memory_mib=256 port=19100
 collectors=$(echo --collector.{disable-defaults,cpu,stat,loadavg,meminfo,vmstat,pressure,diskstats,netdev,netstat})
@@ -39,10 +41,6 @@ kill \$!
 while :; do sleep 0.2; done
 END
     chmod +x measure
-}
-
-cpu_us() {
-    cat "/proc/$1"/task/*/schedstat | awk '{ ns += $1 } END { printf "%.0f", ns / 1000 }'
 }
 
 resident_kib() {

@@ -4,6 +4,7 @@
 #include "base/cpu-list.h"
 #include "base/units.h"
 #include "kvm/procfs.h"
+#include "src/report/heap.h"
 
 Test(procfs, a_task_name_may_hold_anything)
 {
@@ -50,4 +51,15 @@ Test(procfs, cpu_lists)
     cr_assert_arr_eq(cpus->data, ((uint32_t[]){0, 1, 2, 8}), 4 * sizeof(uint32_t));
     for (size_t i = 0; i < G_N_ELEMENTS(junk); i++)
         cr_assert_null(kp_cpu_list_parse(junk[i]), "%s", junk[i]);
+}
+
+#define DMA "Node 0, zone    DMA32      3  4  4  2  0  2  0  2  3  2  752 \n"
+#define ROOMY "Node 0, zone   Normal  16036 61 34 47 25 13  7  3  1 32   32 \n"
+
+Test(procfs, huge_pages_are_spare_only_if_every_node_has_them)
+{
+    cr_assert(kp_has_spare_huge_pages(DMA ROOMY));
+    cr_assert_not(kp_has_spare_huge_pages(DMA));
+    cr_assert_not(
+        kp_has_spare_huge_pages(ROOMY "Node 1, zone Normal 9999 9 9 9 9 9 9 9 999 31 32\n"));
 }
