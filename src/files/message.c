@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/error.h"
 #include "base/notes.h"
 #include "src/files/version-1.h"
 
@@ -47,7 +48,7 @@ static void *allocate_within(void *left_bytes, size_t size_bytes)
     if (size_bytes > *left)
         return NULL;
     *left -= size_bytes;
-    return malloc(size_bytes);
+    return kp_allocated(malloc(size_bytes));
 }
 
 static void release(G_GNUC_UNUSED void *left_bytes, void *memory)

@@ -1,6 +1,7 @@
 #include "src/files/perf-data.h"
 
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #include "base/error.h"
 #include "base/notes.h"
@@ -218,11 +219,14 @@ static void read_compressed(Reader *reader, const uint8_t *bytes, size_t size_by
     uint8_t *unpacked = (uint8_t *)reader->unpacked;
 
     if (!reader->zstd)
-        reader->zstd = ZSTD_createDStream();
+        reader->zstd = kp_allocated(ZSTD_createDStream());
     for (bool more = true; more && !reader->damaged;) {
         ZSTD_outBuffer out = {unpacked, UNPACKED_BYTES, reader->unpacked_bytes};
+        size_t result = ZSTD_decompressStream(reader->zstd, &out, &in);
 
-        reader->damaged = ZSTD_isError(ZSTD_decompressStream(reader->zstd, &out, &in));
+        if (ZSTD_getErrorCode(result) == ZSTD_error_memory_allocation)
+            kp_out_of_memory();
+        reader->damaged = ZSTD_isError(result);
         more = in.pos < in.size || out.pos == out.size;
         size_t used_bytes = read_records(reader, unpacked, out.pos, true);
         reader->unpacked_bytes = out.pos - used_bytes;

@@ -27,8 +27,12 @@ static void add_chunk(KpRecorder *recorder, KpChunkKind kind, GByteArray *conten
         return;
     size_t room_bytes = ZSTD_compressBound(header.content_bytes);
     g_byte_array_set_size(out, start + sizeof(header) + room_bytes);
-    header.stored_bytes = ZSTD_compress2(recorder->zstd, out->data + start + sizeof(header),
+    size_t stored_bytes = ZSTD_compress2(recorder->zstd, out->data + start + sizeof(header),
                                          room_bytes, contents->data, header.content_bytes);
+    /* With that much room, it can lack only memory. */
+    if (ZSTD_isError(stored_bytes))
+        kp_out_of_memory();
+    header.stored_bytes = stored_bytes;
     header.crc = kp_header_crc(&header);
     memcpy(out->data + start, &header, sizeof(header));
     g_byte_array_set_size(out, start + sizeof(header) + header.stored_bytes);

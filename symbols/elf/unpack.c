@@ -11,6 +11,9 @@
 #include <unistd.h>
 #include <zlib.h>
 #include <zstd.h>
+#include <zstd_errors.h>
+
+#include "base/error.h"
 
 #define CHUNK_BYTES ((size_t)128 << 10)
 #define MAX_XZ_MEMORY_BYTES (UINT64_C(256) << 20)
@@ -42,42 +45,50 @@ static bool put(Output *output, size_t size_bytes)
 static void unpack_gzip(const void *bytes, size_t size_bytes, Output *output)
 {
     z_stream stream = {.next_in = (Bytef *)bytes, .avail_in = (uInt)MIN(size_bytes, UINT_MAX)};
+    int status = inflateInit2(&stream, MAX_WBITS + 16);
 
-    for (int status = inflateInit2(&stream, MAX_WBITS + 16); status == Z_OK;) {
+    while (status == Z_OK) {
         stream.next_out = output->chunk;
         stream.avail_out = CHUNK_BYTES;
         status = inflate(&stream, Z_NO_FLUSH);
         if (!put(output, CHUNK_BYTES - stream.avail_out))
             break;
     }
+    if (status == Z_MEM_ERROR)
+        kp_out_of_memory();
     inflateEnd(&stream);
 }
 
 static void unpack_xz(const void *bytes, size_t size_bytes, Output *output)
 {
     lzma_stream stream = {.next_in = bytes, .avail_in = size_bytes};
+    lzma_ret status = lzma_stream_decoder(&stream, MAX_XZ_MEMORY_BYTES, 0);
 
-    for (lzma_ret status = lzma_stream_decoder(&stream, MAX_XZ_MEMORY_BYTES, 0);
-         status == LZMA_OK;) {
+    while (status == LZMA_OK) {
         stream.next_out = output->chunk;
         stream.avail_out = CHUNK_BYTES;
         status = lzma_code(&stream, LZMA_FINISH);
         if (!put(output, CHUNK_BYTES - stream.avail_out))
             break;
     }
+    if (status == LZMA_MEM_ERROR)
+        kp_out_of_memory();
     lzma_end(&stream);
 }
 
 static void unpack_zstd(const void *bytes, size_t size_bytes, Output *output)
 {
-    ZSTD_DStream *stream = ZSTD_createDStream();
+    ZSTD_DStream *stream = kp_allocated(ZSTD_createDStream());
     ZSTD_inBuffer in = {bytes, size_bytes, 0};
     ZSTD_outBuffer out = {output->chunk, CHUNK_BYTES, 0};
+    size_t result = 0;
 
     /* A skippable frame consumes input and gives no output. */
-    while (!ZSTD_isError(ZSTD_decompressStream(stream, &out, &in)) &&
+    while (!ZSTD_isError(result = ZSTD_decompressStream(stream, &out, &in)) &&
            (out.pos ? put(output, out.pos) : in.pos < in.size))
         out.pos = 0;
+    if (ZSTD_getErrorCode(result) == ZSTD_error_memory_allocation)
+        kp_out_of_memory();
     ZSTD_freeDStream(stream);
 }
 

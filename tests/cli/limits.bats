@@ -98,6 +98,18 @@ setup() {
     done
 }
 
+@test "a vmlinux that cannot be unpacked for lack of memory is not called damaged" {
+    need xz
+    need zstd
+    # From a pipe, each asks for a window of 64 MiB or more.
+    xz -9 <"$BATS_TEST_DIRNAME/inputs/unikernel.elf" >elf.xz
+    zstd --long=27 <"$BATS_TEST_DIRNAME/inputs/unikernel.elf" >elf.zst
+    for file in elf.xz elf.zst; do
+        kvmprof report -i "$BATS_TEST_DIRNAME/inputs/unikernel.data" --guestvmlinux $file
+        memory_mib=60 fails 1 "out of memory" report -i "$BATS_TEST_DIRNAME/inputs/unikernel.data" --guestvmlinux $file
+    done
+}
+
 @test "running out of memory is an error that says so, and leaves no file" {
     "${KVMPROF%/*}/make-input" --samples 300000 --depth 12 --flat --functions 90000 recording big.data
     mkdir out

@@ -1,4 +1,4 @@
-#include "tests/unit/test.h"
+#include "tests/unit/limit.h"
 
 #include <zstd.h>
 
@@ -190,6 +190,21 @@ Test(perf_data, a_record_may_span_compressed_records)
         cr_assert_str_eq(read.samples->pdata[N_SAMPLES], GUEST_SAMPLE);
         cr_assert_str_empty(read.notes->str);
     }
+}
+
+static void read_file(void *file)
+{
+    kp_read_bytes(((GByteArray *)file)->data, ((GByteArray *)file)->len, &(KpSink){0}, NULL);
+}
+
+Test(perf_data, compressed_records_that_lack_memory_are_not_called_damaged)
+{
+    /* The start of a zstd frame with a window of 128 MiB, as from perf record -z 22. */
+    static const uint8_t frame[] = {0x28, 0xb5, 0x2f, 0xfd, 0, 0x88, 0, 0};
+    g_autoptr(GByteArray) file = piped_file_with(PERF_SAMPLE_CALLCHAIN);
+
+    add_record(file, KP_PERF_RECORD_COMPRESSED, 0, frame, sizeof(frame));
+    cr_assert(kp_test_runs_out_of_memory(read_file, file, 32 << 20));
 }
 
 Test(perf_sample, the_event_decides_the_side)

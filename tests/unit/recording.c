@@ -289,3 +289,47 @@ Test(recording, a_full_disk_is_named)
     cr_assert_not(record_to("/dev/full", &error));
     kp_assert_error(error, KP_ERROR_FAILED, "No space left");
 }
+
+static void read_record(void *packed)
+{
+    kp_record_read(((GByteArray *)packed)->data, ((GByteArray *)packed)->len);
+}
+
+Test(recording, a_record_that_does_not_fit_in_memory_is_not_called_damaged)
+{
+    g_autofree char *name = g_strnfill(40 << 20, 'a');
+    g_autoptr(GByteArray) packed = g_byte_array_new();
+    KpSymbolRecord symbol = KP_SYMBOL_RECORD__INIT;
+    KpRecord record = KP_RECORD__INIT;
+
+    symbol.name = name;
+    record.kind_case = KP_RECORD__KIND_SYMBOL;
+    record.symbol = &symbol;
+    g_byte_array_set_size(packed, kp_record__get_packed_size(&record));
+    kp_record__pack(&record, packed->data);
+    cr_assert(kp_test_runs_out_of_memory(read_record, packed, 1 << 20));
+}
+
+static void flush(void *recorder)
+{
+    kp_recorder_flush(recorder, NULL);
+}
+
+Test(recording, no_chunk_is_written_if_its_compression_lacks_memory)
+{
+    g_autoptr(KpRecorder) recorder = kp_recorder_new("r");
+    g_autoptr(GRand) random = g_rand_new_with_seed(1);
+    GByteArray *buffers[] = {recorder->contents, recorder->unwritten, recorder->copies[0]};
+
+    /* With room in these, only zstd asks for much. */
+    for (size_t i = 0; i < G_N_ELEMENTS(buffers); i++) {
+        guint length = buffers[i]->len;
+
+        g_byte_array_set_size(g_byte_array_set_size(buffers[i], 1 << 20), length);
+    }
+    ZSTD_CCtx_setParameter(recorder->zstd, ZSTD_c_compressionLevel, 19);
+    kp_send_test_run(&recorder->sink);
+    while (recorder->chunk.entries->len + recorder->chunk.stacks.added->len < 200000)
+        kp_send_random_samples(&recorder->sink, random, 1);
+    cr_assert(kp_test_runs_out_of_memory(flush, recorder, 64 << 10));
+}
