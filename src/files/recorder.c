@@ -4,16 +4,27 @@
 
 #include "base/error.h"
 #include "base/output-file.h"
+#include "base/vm-state.h"
 #include "src/files/recording.h"
 
 /* A chunk's copy is written at least this many chunks later, so that one fault seldom hits both. */
 #define CHUNKS_BETWEEN_COPIES 8
 #define CHUNKS_BETWEEN_INDEXES 120
 
+/* An ended VM is repeated once, or else a file would grow with the square of its length. */
+static bool is_repeated(const KpRecorder *recorder, uint32_t vm)
+{
+    return !kp_vm_state_is_gone(kp_record_index_vm(recorder->record_index, vm)->state) ||
+           g_hash_table_contains(recorder->just_ended, GUINT_TO_POINTER(vm));
+}
+
 static void on_repeated_record(KpSink *sink, const KpRecord *record)
 {
     KpRecorder *recorder = (KpRecorder *)((char *)sink - offsetof(KpRecorder, repeats));
 
+    if ((record->kind_case == KP_RECORD__KIND_VM && !is_repeated(recorder, record->vm->vm)) ||
+        (record->kind_case == KP_RECORD__KIND_THREAD && !is_repeated(recorder, record->thread->vm)))
+        return;
     kp_chunk_add_record(&recorder->chunk, record, true);
 }
 
@@ -55,8 +66,10 @@ static void close_chunk(KpRecorder *recorder)
     if (recorder->chunk.number % CHUNKS_BETWEEN_COPIES == 0)
         write_older_copies(recorder);
     /* Without this, damage to a VM's record and its copy would leave its samples with no VM. */
-    if (recorder->chunk.number % CHUNKS_BETWEEN_INDEXES == 0 && !recorder->has_ended)
+    if (recorder->chunk.number % CHUNKS_BETWEEN_INDEXES == 0 && !recorder->has_ended) {
         kp_record_index_replay(recorder->record_index, &recorder->repeats);
+        g_hash_table_remove_all(recorder->just_ended);
+    }
 }
 
 static void close_chunk_if_full(KpRecorder *recorder)
@@ -75,6 +88,8 @@ static void on_record(KpSink *sink, const KpRecord *record)
     }
     if (record->kind_case == KP_RECORD__KIND_CLOCK)
         recorder->has_ended = record->clock->last;
+    if (record->kind_case == KP_RECORD__KIND_VM && kp_vm_state_is_gone(record->vm->state))
+        g_hash_table_add(recorder->just_ended, GUINT_TO_POINTER(record->vm->vm));
     if (record->kind_case != KP_RECORD__KIND_CONTEXT)
         kp_record_index_add(recorder->record_index, record);
     kp_chunk_add_record(&recorder->chunk, record, false);
@@ -102,6 +117,7 @@ KpRecorder *kp_recorder_new(const char *path)
         .fd = -1,
         .zstd = kp_allocated(ZSTD_createCCtx()),
         .record_index = kp_record_index_new(),
+        .just_ended = g_hash_table_new(NULL, NULL),
         .copies = {g_byte_array_new(), g_byte_array_new()},
         .contents = g_byte_array_new(),
         .unwritten = g_byte_array_new(),
@@ -141,6 +157,7 @@ void kp_recorder_free(KpRecorder *recorder)
     ZSTD_freeCCtx(recorder->zstd);
     kp_chunk_writer_clear(&recorder->chunk);
     kp_record_index_free(recorder->record_index);
+    g_hash_table_unref(recorder->just_ended);
     g_byte_array_unref(recorder->copies[0]);
     g_byte_array_unref(recorder->copies[1]);
     g_byte_array_unref(recorder->contents);

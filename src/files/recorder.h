@@ -17,7 +17,8 @@ typedef struct {
     KpRecordIndex *record_index;
 
     /* The rest is private. */
-    KpSink repeats; /* Takes the records that are written again. */
+    KpSink repeats;         /* Takes the records that are written again. */
+    GHashTable *just_ended; /* The indexes of the VMs that ended since the last of those. */
     int fd;
     ZSTD_CCtx *zstd;
     KpChunkWriter chunk;

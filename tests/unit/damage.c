@@ -282,3 +282,43 @@ Test(damage, more_stacks_than_the_table_holds_lose_nothing)
     cr_assert(kp_read_bytes(file->data, file->len, &read.sink, NULL));
     cr_assert_eq(read.hash, sent.hash);
 }
+
+static void send_vm(KpSink *sink, uint32_t index, char *state)
+{
+    KpVmRecord vm = KP_VM_RECORD__INIT;
+    KpThreadRecord thread = KP_THREAD_RECORD__INIT;
+
+    vm.vm = thread.vm = index;
+    vm.state = state;
+    thread.thread = 100 + index;
+    KP_SINK_SEND(sink, VM, vm, &vm);
+    KP_SINK_SEND(sink, THREAD, thread, &thread);
+}
+
+/* Repeating every VM that ever ran would make a file grow with the square of its length. */
+Test(damage, a_running_vm_is_repeated_each_time_and_an_ended_one_once)
+{
+    g_autoptr(KpRecorder) recorder = kp_recorder_new("r");
+    g_auto(KpCapture) read = kp_capture();
+    size_t n_vms[4] = {0}, n_threads[4] = {0}, lost_bytes = 0;
+
+    kp_send_test_run(&recorder->sink);
+    send_vm(&recorder->sink, 2, "running");
+    send_vm(&recorder->sink, 3, "gone");
+    for (uint32_t i = 0; i < 3 * 120 + 1; i++) {
+        kp_send_clock(&recorder->sink, i, false);
+        cr_assert(kp_recorder_flush(recorder, NULL));
+        lost_bytes = i < 20 ? recorder->size_bytes : lost_bytes;
+    }
+    g_autoptr(GByteArray) file = contents_of("r");
+    memset(file->data + sizeof(KpRecordingHeader), 0, lost_bytes - sizeof(KpRecordingHeader));
+    cr_assert(kp_read_bytes(file->data, file->len, &read.sink, NULL));
+    KP_EACH_POINTER (const KpRecord, record, read.records) {
+        if (record->kind_case == KP_RECORD__KIND_VM)
+            n_vms[record->vm->vm]++;
+        if (record->kind_case == KP_RECORD__KIND_THREAD)
+            n_threads[record->thread->vm]++;
+    }
+    cr_assert(n_vms[2] == 3 && n_threads[2] == 3);
+    cr_assert(n_vms[3] == 1 && n_threads[3] == 1);
+}
