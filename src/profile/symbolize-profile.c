@@ -479,27 +479,35 @@ static int heaviest_first(const void *left, const void *right)
     return KP_COMPARE(b->weight, a->weight) ?: strcmp(a->record->name, b->record->name);
 }
 
-/* `latest` has one more than the place of the last VM with each UUID, or else with each name. */
-static uint32_t place_vm(Naming *naming, GHashTable *latest, const KpVmRecord *record)
+/*
+ * `latest` has one more than the place of the last VM with each UUID, or else with each name.
+ * `joined` has the same for each KpVmTotals.
+ */
+static uint32_t place_vm(Naming *naming, GHashTable *latest, GHashTable *joined,
+                         const KpVmRecord *record)
 {
     GArray *vms = naming->named->vms;
     char *key = kp_vm_identity(record);
-    const KpVmTotals *totals = kp_totals_vm(naming->profile->totals, record->vm);
-    bool is_joined = totals && totals->record->vm != record->vm;
-    uint32_t found = GPOINTER_TO_UINT(g_hash_table_lookup(latest, key));
-    KpVmProfile *earlier = found ? &g_array_index(vms, KpVmProfile, found - 1) : NULL;
+    KpVmTotals *totals = kp_totals_vm(naming->profile->totals, record->vm);
+    uint32_t found = totals ? GPOINTER_TO_UINT(g_hash_table_lookup(joined, totals)) : 0;
+    uint32_t last = GPOINTER_TO_UINT(g_hash_table_lookup(latest, key));
 
     /* The totals lack a process that started after the range of time. */
-    if (earlier && (is_joined || ((!totals || naming->profile->filter.joins_overlaps) &&
-                                  kp_vm_is_restart(earlier->record, record)))) {
-        earlier->record = totals ? totals->record : earlier->record;
-        if (totals)
-            KP_NOTE(&earlier->notes->sink, earlier->record->vm, RESTARTS_JOINED);
-        return found - 1;
+    if (!found && last && (!totals || naming->profile->filter.joins_overlaps) &&
+        kp_vm_is_restart(g_array_index(vms, KpVmProfile, last - 1).record, record))
+        found = last;
+    if (!found) {
+        g_array_append_vals(vms, &(KpVmProfile){record, .notes = kp_notes_new(NULL)}, 1);
+        g_hash_table_insert(latest, key, GUINT_TO_POINTER(found = vms->len));
+    } else if (totals) {
+        KpVmProfile *earlier = &g_array_index(vms, KpVmProfile, found - 1);
+
+        earlier->record = totals->record;
+        KP_NOTE(&earlier->notes->sink, earlier->record->vm, RESTARTS_JOINED);
     }
-    g_array_append_vals(vms, &(KpVmProfile){record, .notes = kp_notes_new(NULL)}, 1);
-    g_hash_table_insert(latest, key, GUINT_TO_POINTER(vms->len));
-    return vms->len - 1;
+    if (totals)
+        g_hash_table_insert(joined, totals, GUINT_TO_POINTER(found));
+    return found - 1;
 }
 
 static void list_vms(Naming *naming)
@@ -508,13 +516,14 @@ static void list_vms(Naming *naming)
     uint32_t n_vms = profile->record_index->vms->len;
     g_autofree uint32_t *places = g_new0(uint32_t, n_vms + 1);
     g_autoptr(GHashTable) latest = g_hash_table_new(kp_text_hash, g_str_equal);
+    g_autoptr(GHashTable) joined = g_hash_table_new(NULL, NULL);
 
     for (uint32_t i = 0; i < n_vms; i++) {
         const KpVmRecord *record = kp_record_index_vm(profile->record_index, i);
 
         if (!record || !kp_profile_wants_vm(profile, record))
             continue;
-        places[i] = place_vm(naming, latest, record);
+        places[i] = place_vm(naming, latest, joined, record);
 
         KpNotes *notes = g_array_index(naming->named->vms, KpVmProfile, places[i]).notes;
         add_notes_about(profile, i, notes);

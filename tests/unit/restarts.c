@@ -1,14 +1,16 @@
 /* The totals of a file join the processes of one VM. */
 #include "tests/unit/test.h"
 
-#include "src/totals/totals.h"
+#include "src/profile/profile.h"
 #include "tests/unit/streams.h"
 
 static KpTotals *totals;
+static KpSink *sink;
 
 static void set_up(void)
 {
     totals = kp_totals_new((KpTotalsOptions){.joins_restarts = true});
+    sink = &totals->sink;
 }
 
 static void tear_down(void)
@@ -29,8 +31,9 @@ static void send_process(uint32_t index, char *uuid, char *state, bool user_name
     vm.uuid = uuid;
     vm.state = state;
     vm.user_named = user_named;
-    KP_SINK_SEND(&totals->sink, VM, vm, &vm);
-    KP_SINK_SEND(&totals->sink, THREAD, thread, &thread);
+    vm.selected = true;
+    KP_SINK_SEND(sink, VM, vm, &vm);
+    KP_SINK_SEND(sink, THREAD, thread, &thread);
 }
 
 Test(restarts, only_a_process_that_has_ended_is_joined_and_only_by_its_own_vm)
@@ -69,7 +72,7 @@ Test(restarts, the_same_address_in_two_processes_is_two_callers)
     site.kind = KP_EXIT_SITE_KIND__CALLER;
     for (vm.vm = 0; vm.vm < 2; vm.vm++) {
         send_process(vm.vm, "a", "gone", false);
-        KP_SINK_SEND(&totals->sink, EXITS, exits, &record);
+        KP_SINK_SEND(sink, EXITS, exits, &record);
     }
     const GPtrArray *callers = kp_totals_vm(totals, 0)->sum.exits->callers;
     cr_assert(callers->len == 2 && ((KpSiteTotal *)callers->pdata[1])->vm == 1);
@@ -91,4 +94,25 @@ Test(restarts, an_interface_keeps_its_sums_under_a_new_name)
     kp_interface_totals_describe(&interfaces, &settings);
     cr_assert_eq(((KpInterfaceTotals *)interfaces.list->data)->flows[KP_SENT].dropped, 5);
     kp_interface_totals_clear(&interfaces);
+}
+
+/* Process 1 overlaps the others, so it is the latest with that UUID and yet is not joined. */
+Test(restarts, samples_go_to_the_process_that_the_totals_join_them_to)
+{
+    g_autoptr(KpResolver) resolver = kp_resolver_new(&(KpSymbolFiles){0}, NULL);
+    g_autoptr(KpProfile) profile =
+        kp_profile_new(&(KpProfileFilter){.totals.joins_restarts = true}, 0, resolver);
+
+    sink = &profile->sink;
+    send_process(0, "a", "running", false);
+    send_process(1, "a", "running", false);
+    send_process(0, "a", "gone", false);
+    send_process(2, "a", "running", false);
+    kp_sink_samples(sink, (KpSample[]){{1, 100}, {1, 20, .thread = 1}, {1, 3, .thread = 2}}, 3);
+
+    g_autoptr(KpNamedProfile) named = kp_profile_name(profile, NULL);
+    const KpVmProfile *vms = (KpVmProfile *)named->vms->data;
+    cr_assert_eq(named->vms->len, 2);
+    cr_assert(vms[0].record->pid == 102 && vms[0].weight == 103);
+    cr_assert(vms[1].record->pid == 101 && vms[1].weight == 20);
 }
