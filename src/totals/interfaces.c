@@ -27,11 +27,33 @@ bool kp_interface_totals_count_some(const KpVmInterfaceTotals *interfaces)
     return false;
 }
 
-/* A VM's next process gets other names for its devices. */
-static bool is_same(const KpInterfaceSettings *earlier, const KpInterfaceSettings *now)
+/* A VM's next process gets other names for its devices, and bonded ones may share an address. */
+typedef enum {
+    BY_NAME = 1,
+    BY_ADDRESS = 2,
+    BY_BOTH = BY_NAME | BY_ADDRESS,
+} Match;
+
+static bool is_same(const KpInterfaceSettings *earlier, const KpInterfaceSettings *now, Match match)
 {
-    return g_str_equal(earlier->name, now->name) ||
-           (*now->mac && g_str_equal(earlier->mac, now->mac));
+    return (!(match & BY_NAME) || g_str_equal(earlier->name, now->name)) &&
+           (!(match & BY_ADDRESS) || (*now->mac && g_str_equal(earlier->mac, now->mac)));
+}
+
+/* Moves earlier sums to those interfaces that have none yet, and so no settings either. */
+static void take_over(KpVmInterfaceTotals *interfaces, GArray *before, Match match)
+{
+    for (guint i = 0; i < interfaces->list->len; i++) {
+        KpInterfaceTotals *sum = &g_array_index(interfaces->list, KpInterfaceTotals, i);
+
+        KP_EACH (KpInterfaceTotals, earlier, before) {
+            if (!sum->settings && earlier->settings &&
+                is_same(earlier->settings, interfaces->settings->interfaces[i], match)) {
+                *sum = *earlier;
+                earlier->settings = NULL;
+            }
+        }
+    }
 }
 
 void kp_interface_totals_describe(KpVmInterfaceTotals *interfaces, const KpVmInterfaces *settings)
@@ -39,16 +61,14 @@ void kp_interface_totals_describe(KpVmInterfaceTotals *interfaces, const KpVmInt
     KpVmInterfaceTotals before = *interfaces;
 
     interfaces->settings = kp_message_copy(settings);
-    interfaces->list = g_array_new(FALSE, FALSE, sizeof(KpInterfaceTotals));
-    for (size_t i = 0; i < MIN(settings->n_interfaces, MAX_INTERFACES); i++) {
-        KpInterfaceTotals interface = {0};
-
-        KP_EACH (const KpInterfaceTotals, earlier, before.list)
-            if (is_same(earlier->settings, settings->interfaces[i]))
-                interface = *earlier;
-        interface.settings = interfaces->settings->interfaces[i];
-        g_array_append_val(interfaces->list, interface);
-    }
+    interfaces->list = g_array_new(FALSE, TRUE, sizeof(KpInterfaceTotals));
+    g_array_set_size(interfaces->list, MIN(settings->n_interfaces, MAX_INTERFACES));
+    take_over(interfaces, before.list, BY_BOTH);
+    take_over(interfaces, before.list, BY_ADDRESS);
+    take_over(interfaces, before.list, BY_NAME);
+    for (guint i = 0; i < interfaces->list->len; i++)
+        g_array_index(interfaces->list, KpInterfaceTotals, i).settings =
+            interfaces->settings->interfaces[i];
     before.problem = NULL;
     kp_interface_totals_clear(&before);
 }

@@ -116,3 +116,35 @@ Test(restarts, samples_go_to_the_process_that_the_totals_join_them_to)
     cr_assert(vms[0].record->pid == 102 && vms[0].weight == 103);
     cr_assert(vms[1].record->pid == 101 && vms[1].weight == 20);
 }
+
+/* A guest that bonds two interfaces may be given one address for both. */
+Test(restarts, interfaces_with_one_address_or_swapped_names_keep_their_own_sums)
+{
+    static const char *const names[][3] = {
+        {"vnet1", "vnet2", "vnet3"},
+        {"vnet1", "vnet2", "vnet3"},
+        {"vnet4", "vnet5", "vnet6"},
+        {"vnet6", "vnet5", "vnet4"},
+    };
+    KpInterfaceSettings taps[3] = {KP_INTERFACE_SETTINGS__INIT, KP_INTERFACE_SETTINGS__INIT,
+                                   KP_INTERFACE_SETTINGS__INIT};
+    KpVmInterfaces settings = KP_VM_INTERFACES__INIT;
+    KpVmInterfaceTotals interfaces = {0};
+
+    settings.n_interfaces = 3;
+    settings.interfaces = (KpInterfaceSettings *[]){&taps[0], &taps[1], &taps[2]};
+    taps[0].mac = taps[1].mac = "52:54:00:00:00:01";
+    taps[2].mac = "52:54:00:00:00:02";
+    for (size_t turn = 0; turn < G_N_ELEMENTS(names); turn++) {
+        for (size_t i = 0; i < 3; i++)
+            taps[i].name = (char *)names[turn][i];
+        kp_interface_totals_describe(&interfaces, &settings);
+        for (size_t i = 0; i < 3; i++) {
+            KpInterfaceTotals *sum = &g_array_index(interfaces.list, KpInterfaceTotals, i);
+
+            cr_assert_eq(sum->flows[KP_SENT].dropped, turn * (i + 1), "turn %zu", turn);
+            sum->flows[KP_SENT].dropped += i + 1;
+        }
+    }
+    kp_interface_totals_clear(&interfaces);
+}
