@@ -32,7 +32,8 @@ test_stacks_from_the_rings_of_cpus() {
     guest load vm2 kernel
     guest load vm3 user
     kvmprof record -g --guest-tasks -F 49 -- sh -c 'ls -l /proc/$PPID/fd | grep -c perf_event >events; sleep 8'
-    (($(<events) == 32)) || fail "$(<events) events"
+    # One more event holds the program that times exits.
+    (($(<events) == 33)) || fail "$(<events) events"
     kvmprof report --format folded >all.folded
     most all.folded 90 '^vm2;.*chacha_permute ' '^vm2;load-kernel;.*main;.*entry_SYSCALL_64.*;vfs_read;'
     most all.folded 90 '^vm3;.*step_user ' '^vm3;load-user;.*main;'
@@ -47,9 +48,11 @@ test_every_wait_has_its_culprit() {
     start_vmms 110 31 --spins 1000000 --cpuids 1000000
     guest pin vm2 30
     guest load vm2 user
+    kill -USR1 "${vmms[@]}"
+    # The main threads take the signal, and their waits would double the pairs.
+    sleep 3
     kvmprof monitor --interval 1h 2>log &
     wait_for 60 grep -q Serving log
-    kill -USR1 "${vmms[@]}"
     sleep 15
     borrow monitor scrape metrics.json
     jq -c 'def sum(f): map(select(f).value) | add;
