@@ -216,21 +216,19 @@ __noinline int charge_stint(__u32 cpu, __u32 is_coarse, __u64 age, __u64 victim,
     return 0;
 }
 
-/* Charges what one log holds of a span of time. `victim` is `tgid << 32 | tid`. */
-__noinline int charge_log(__u32 cpu, __u32 is_coarse, __u64 victim, __u64 from_ns, __u64 to_ns)
+/*
+ * Charges what one log holds of a span of time. A function takes only five arguments, so `which` is
+ * `cpu << 1 | is_coarse` and `victim` is `tgid << 32 | tid`.
+ */
+__noinline int charge_log(__u32 which, __u64 victim, __u64 from_ns, __u64 to_ns, __u64 scale)
 {
+    __u32 cpu = which >> 1;
+    __u32 is_coarse = which & 1;
     struct cpu_logs *both = bpf_map_lookup_elem(&logs, &cpu);
     if (!both)
         return 0;
 
     struct log *log = is_coarse ? &both->coarse : &both->exact;
-    __u64 oldest_ns = stint_before(log, LOG_SIZE - 1)->start_ns;
-    __u64 scale = 1 << SCALE_SHIFT;
-
-    /* Time from before even the coarse log is shared out like the time that the log covers. */
-    if (is_coarse && from_ns < oldest_ns && oldest_ns < to_ns)
-        scale = ((to_ns - from_ns) << SCALE_SHIFT) / (to_ns - oldest_ns);
-
     for (__u64 age = 0; age < LOG_SIZE && age < log->n_stints; age++) {
         __u64 start_ns = stint_before(log, age)->start_ns;
 
@@ -250,7 +248,10 @@ static __always_inline void charge(struct cpu_logs *both, __u32 cpu, struct kp_w
                                    __u64 victim, __u64 wait_ns, __u64 now_ns)
 {
     __u64 from_ns = now_ns - wait_ns;
-    __u64 oldest_ns = stint_before(&both->exact, LOG_SIZE - 1)->start_ns;
+    __u64 exact_ns = stint_before(&both->exact, LOG_SIZE - 1)->start_ns;
+    __u64 coarse_ns = stint_before(&both->coarse, LOG_SIZE - 1)->start_ns;
+    __u64 oldest_ns = coarse_ns < exact_ns ? coarse_ns : exact_ns;
+    __u64 scale = 1 << SCALE_SHIFT;
 
     if (from_ns < thread->charged_until_ns)
         from_ns = thread->charged_until_ns;
@@ -258,9 +259,12 @@ static __always_inline void charge(struct cpu_logs *both, __u32 cpu, struct kp_w
         from_ns = both->since_ns;
     if (from_ns >= now_ns || both->window != duty.window)
         return;
-    charge_log(cpu, false, victim, from_ns, now_ns);
-    if (from_ns < oldest_ns)
-        charge_log(cpu, true, victim, from_ns, oldest_ns);
+    /* Time from before both logs is shared out like the time that they cover. */
+    if (from_ns < oldest_ns && oldest_ns < now_ns)
+        scale = ((now_ns - from_ns) << SCALE_SHIFT) / (now_ns - oldest_ns);
+    charge_log(cpu << 1, victim, from_ns, now_ns, scale);
+    if (from_ns < exact_ns)
+        charge_log(cpu << 1 | 1, victim, from_ns, exact_ns, scale);
 }
 
 /* For how long quotas have stopped the task's cgroup on its CPU. */
