@@ -222,6 +222,18 @@ static bool has_same_role(const Thread *thread, const KpThreadRole *role)
            g_str_equal(thread->comm, role->comm);
 }
 
+/* It stays the same thread, since a new one would have no times in its first interval. */
+static void rename_vcpu(Thread *thread, const KpThreadRole *role, KpSink *sink)
+{
+    const KpThreadRecord *record = &thread->thread.record;
+
+    if (role->role != KP_ROLE__VCPU || record->role != KP_ROLE__VCPU ||
+        record->vcpu != role->vcpu || g_str_equal(thread->comm, role->comm))
+        return;
+    g_strlcpy(thread->comm, role->comm, sizeof(thread->comm));
+    KP_SINK_SEND(sink, THREAD, thread, &thread->thread.record);
+}
+
 static void thread_free(Thread *thread, KpIndexes *indexes)
 {
     g_hash_table_remove(indexes->used, GUINT_TO_POINTER(thread->thread.record.thread));
@@ -320,6 +332,8 @@ static bool list_threads(KpVmm *vmm, KpIndexes *indexes, KpSink *sink)
     KP_EACH (const KpThreadRole, role, roles) {
         Thread *thread = thread_in(known, role->tid);
 
+        if (thread)
+            rename_vcpu(thread, role, sink);
         if (thread && has_same_role(thread, role)) {
             g_hash_table_remove(known, GINT_TO_POINTER(role->tid));
             thread->named = now_ns - thread->since_ns > NAMING_NS;

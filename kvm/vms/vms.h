@@ -57,8 +57,9 @@ void kp_vms_refresh(KpVms *vms);
 /* The KpVm that are alive, in index order. They and their threads last until the next refresh. */
 const GPtrArray *kp_vms_list(const KpVms *vms);
 /* Changes whenever a refresh adds or removes a VM or a thread, and is never 0. A thread whose role
- * or name changes is replaced by a new one. The index of a thread that ended over 10 s ago can be
- * reused, with a new record, for a thread of the same VM, role and name. */
+ * or name changes is replaced by a new one, but a renamed vCPU only gets a new record. The index of
+ * a thread that ended over 10 s ago can be reused, with a new record, for a thread of the same VM,
+ * role and name. */
 uint64_t kp_vms_generation(const KpVms *vms);
 /* Says what a missing permission hid at the start, with a cause and a fix. NULL if nothing. */
 const char *kp_vms_problem(const KpVms *vms);

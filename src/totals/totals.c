@@ -59,6 +59,8 @@ static void vm_clear(void *data)
     kp_message_free(vm->settings);
     kp_interface_totals_clear(&vm->interfaces);
     g_ptr_array_unref(vm->threads);
+    g_array_unref(vm->thread_indexes);
+    g_hash_table_unref(vm->duties);
     g_ptr_array_unref(vm->last_vcpus);
 }
 
@@ -97,6 +99,8 @@ static KpVmTotals *add_process(KpTotals *totals, const KpVmRecord *record)
     } else {
         vm = g_rc_box_new0(KpVmTotals);
         vm->threads = g_ptr_array_new_with_free_func(thread_release);
+        vm->thread_indexes = g_array_new(FALSE, FALSE, sizeof(uint32_t));
+        vm->duties = g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, NULL);
         vm->last_vcpus = g_ptr_array_new();
     }
     vm->process = record->vm;
@@ -124,13 +128,23 @@ static void keep_vm(KpTotals *totals, const KpVmRecord *record)
         g_hash_table_insert(totals->ended_vms, g_strdup(kp_vm_identity(record)), vm);
 }
 
-/* The same for a thread and its counterpart in the VM's next process. vhost's names hold a pid. */
-static char *duty_of(const KpVmTotals *vm, const KpThreadRecord *thread)
+/* The same for a thread and the one that takes its place. vhost's names hold a pid. */
+static char *duty_of(const KpThreadRecord *thread)
 {
     bool is_named = thread->role == KP_ROLE__EMULATOR || thread->role == KP_ROLE__IO;
 
-    return g_strdup_printf("%u %d %u %s", vm->record->vm, thread->role, thread->vcpu,
-                           is_named ? thread->comm : "");
+    return g_strdup_printf("%d %u %s", thread->role, thread->vcpu, is_named ? thread->comm : "");
+}
+
+/*
+ * A process has one thread for a vCPU at a time, so a new one replaces the old. That is not so in
+ * perf.data, which has no intervals, and where a thread may only have inherited a vCPU's name.
+ */
+static bool replaces(const KpTotals *totals, const KpThreadRecord *earlier,
+                     const KpThreadRecord *next)
+{
+    return earlier->vm != next->vm || (next->role == KP_ROLE__VCPU && next->vcpu != KP_NO_VCPU &&
+                                       (totals->has_intervals || earlier->tid == next->tid));
 }
 
 static void keep_thread(KpTotals *totals, const KpThreadRecord *record)
@@ -140,19 +154,22 @@ static void keep_thread(KpTotals *totals, const KpThreadRecord *record)
 
     if (!vm || record->vm != vm->process)
         return;
-    g_autofree char *duty = totals->options.joins_restarts ? duty_of(vm, record) : NULL;
-    KpThreadTotals *earlier = duty ? g_hash_table_lookup(totals->duties, duty) : NULL;
+    g_autofree char *duty =
+        totals->options.joins_restarts || record->role == KP_ROLE__VCPU ? duty_of(record) : NULL;
+    KpThreadTotals *earlier = duty ? g_hash_table_lookup(vm->duties, duty) : NULL;
     KpThreadTotals *thread = g_hash_table_lookup(totals->threads, key);
 
-    if (!thread && earlier && earlier->record->vm != record->vm) {
+    if (!thread && earlier && replaces(totals, earlier->record, record)) {
         g_hash_table_insert(totals->threads, key, g_rc_box_acquire(thread = earlier));
+        g_array_append_val(vm->thread_indexes, record->thread);
     } else if (!thread) {
         g_hash_table_insert(totals->threads, key, thread = g_rc_box_new0(KpThreadTotals));
+        g_array_append_val(vm->thread_indexes, record->thread);
         g_ptr_array_add(vm->threads, g_rc_box_acquire(thread));
         thread->vm = vm;
     }
     if (duty && !earlier)
-        g_hash_table_insert(totals->duties, g_steal_pointer(&duty), thread);
+        g_hash_table_insert(vm->duties, g_steal_pointer(&duty), thread);
     REPLACE(thread->record, record);
 }
 
@@ -206,6 +223,7 @@ static void take_interval(KpTotals *totals, const KpInterval *interval)
 {
     bool is_held = kp_time_range_holds(totals->range, interval->start_ns, interval->end_ns);
 
+    totals->has_intervals = true;
     totals->is_past_range = !is_held && interval->end_ns >= totals->range.to_ns;
     if (totals->is_past_range)
         return;
@@ -363,7 +381,6 @@ KpTotals *kp_totals_new(KpTotalsOptions options)
         .vms = g_hash_table_new_full(NULL, NULL, NULL, vm_release),
         .threads = g_hash_table_new_full(NULL, NULL, NULL, thread_release),
         .ended_vms = g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, NULL),
-        .duties = g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, NULL),
         .tasks = g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, task_free),
         .disks = g_hash_table_new_full(NULL, NULL, NULL, kp_message_free),
         .cpus = g_array_new(FALSE, TRUE, sizeof(KpCpuTotals)),
@@ -424,27 +441,30 @@ KpBudget kp_thread_budget(const KpThreadTotals *thread)
     return budget;
 }
 
+static void forget_vm(KpTotals *totals, const KpVmTotals *vm)
+{
+    KP_EACH (const uint32_t, thread, vm->thread_indexes)
+        g_hash_table_remove(totals->threads, GUINT_TO_POINTER(*thread));
+    g_hash_table_remove(totals->vms, GUINT_TO_POINTER(vm->record->vm));
+}
+
 void kp_totals_reset(KpTotals *totals)
 {
     kp_totals_divide(totals);
     for (guint i = totals->list->len; i-- > 0;) {
         KpVmTotals *vm = totals->list->pdata[i];
         bool is_gone = kp_vm_state_is_gone(vm->record->state);
-        bool is_forgotten = is_gone && !totals->options.joins_restarts;
 
-        KP_EACH_POINTER (KpThreadTotals, thread, vm->threads) {
+        KP_EACH_POINTER (KpThreadTotals, thread, vm->threads)
             thread_reset(thread);
-            if (is_forgotten)
-                g_hash_table_remove(totals->threads, GUINT_TO_POINTER(thread->record->thread));
-        }
         vm_reset(vm);
         if (is_gone) {
             g_ptr_array_remove_index(totals->list, i);
             vm->is_listed = false;
             totals->vms_changed = true;
         }
-        if (is_forgotten)
-            g_hash_table_remove(totals->vms, GUINT_TO_POINTER(vm->record->vm));
+        if (is_gone && !totals->options.joins_restarts)
+            forget_vm(totals, vm);
     }
     g_hash_table_remove_all(totals->tasks);
     g_hash_table_remove_all(totals->disks);
@@ -466,7 +486,6 @@ void kp_totals_free(KpTotals *totals)
     g_hash_table_unref(totals->vms);
     g_hash_table_unref(totals->threads);
     g_hash_table_unref(totals->ended_vms);
-    g_hash_table_unref(totals->duties);
     g_hash_table_unref(totals->tasks);
     g_hash_table_unref(totals->disks);
     g_array_unref(totals->cpus);

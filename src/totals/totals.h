@@ -72,6 +72,8 @@ struct KpVmTotals {
     KpVmSettings *settings; /* NULL if unknown. */
     KpVmMemory memory;      /* The latest sizes. Each is KP_UNKNOWN until it is known. */
     GPtrArray *threads;     /* KpThreadTotals */
+    GArray *thread_indexes; /* uint32_t: a thread that replaced another adds one to its sums. */
+    GHashTable *duties;     /* The first of its threads with each duty_of() */
     KpVitalsTotals *vitals; /* NULL unless they were asked for. */
     GPtrArray *last_vcpus;  /* Those that have an interval in `last`. */
     KpVmDiskTotals disks;
@@ -128,6 +130,7 @@ typedef struct {
     KpTimeRange range;
     GError *range_error;
     bool is_past_range;  /* Later states and settings are not those of the range. */
+    bool has_intervals;  /* In the range or not. */
     KpTimeRange last;    /* The last interval. */
     GPtrArray *last_vms; /* KpVmTotals whose vCPUs still have that interval to add. */
     KpTimeRange clock;   /* From the run's start or the last reset to the latest clock record. */
@@ -141,7 +144,6 @@ typedef struct {
     GHashTable *vms;          /* The same by index. */
     GHashTable *threads;      /* KpThreadTotals by index */
     GHashTable *ended_vms;    /* KpVmTotals that a later process may join, by kp_vm_identity() */
-    GHashTable *duties;       /* The first KpThreadTotals with each duty_of() */
     GHashTable *tasks;        /* KpTaskTotals by name and cgroup */
     GHashTable *disks;        /* KpDiskLoad by device */
     GArray *cpus;             /* KpCpuTotals by number */

@@ -3,10 +3,12 @@
  *
  *     make-recording FILE [host NAME] [event NAME] [seconds N] [scrap] [slide N] [guest-only]
  *         [capture SECOND] [no-tasks] [no-stacks] [user-stacks] [vm ...]...
- *     vm NAME [waits PERCENT VM_INDEX [every SECONDS]] [busy] [SETTING... stack COUNT FRAME...
- * .]... SETTING: vcpu N | period N | mode MODE | task NAME | pid N | exit REASON | note TEXT |
+ *     vm NAME [was NAME] [waits PERCENT VM_INDEX [every SECONDS]] [busy]
+ *         [SETTING... stack COUNT FRAME... .]...
+ *     SETTING: vcpu N | period N | mode MODE | task NAME | pid N | exit REASON | note TEXT |
  *         entered whole|short | program FILE [id TEXT] |
  *         exits COUNT | lost SAMPLES THROTTLES | during FROM TO | ends SECOND |
+ *         at SECOND | replugs SECOND | unseen SECOND |
  *         vitals [processes NAME] [log TEXT] [panics SECOND] [unread PROBLEM]
  *
  * `scrap` adds a last interval of 5 ms, with no threads in it.
@@ -14,6 +16,8 @@
  * Frames go outermost first. `slide` moves every address, as another boot does. FILE.kallsyms gets
  * the guest kernel's symbols. `during` puts the VM's later waits and stacks into those seconds.
  * A VM that `ends` is gone from that second, and those that follow it start then.
+ * After `at` they start at that second too. A VM has the UUID of the name that it `was`.
+ * Its first vCPU gets a new thread when it `replugs`. No interval lists it while it is `unseen`.
  * After `program`, frames are functions of that guest file, and one called ? has no name.
  * A guest with `vitals` reads 1 MiB in its first second, 2 MiB in the next, and so on.
  */
@@ -41,6 +45,8 @@ static struct {
     KpVmRecord vm;   /* The latest. */
     uint64_t second; /* The next that gets an interval. */
     bool is_gone[MAX_VMS];
+    uint64_t untimed_until[MAX_VMS];   /* A second. */
+    uint32_t threads[VCPUS * MAX_VMS]; /* The index that each vCPU has now. */
     uint64_t seconds, scrap_ns, text, from, to;
     GPtrArray *functions;
     uint32_t n_vms, n_contexts, n_programs;
@@ -76,13 +82,26 @@ static uint64_t number(void)
     return g_ascii_strtoull(text(), NULL, 0);
 }
 
+static void add_vcpu(uint32_t index, uint32_t vcpu, int tid)
+{
+    KpThreadRecord thread = KP_THREAD_RECORD__INIT;
+
+    thread.thread = made.threads[VCPUS * made.vm.vm + vcpu] = index;
+    thread.vm = made.vm.vm;
+    thread.tid = tid;
+    thread.vcpu = vcpu;
+    thread.comm = made.vm.name;
+    KP_SINK_SEND(made.sink, THREAD, thread, &thread);
+}
+
 static void add_vm(char *name)
 {
     KpVmRecord vm = KP_VM_RECORD__INIT;
     KpKernelRecord kernel = KP_KERNEL_RECORD__INIT;
     static char uuid[40];
 
-    g_snprintf(uuid, sizeof uuid, "c0ffee00-0000-4000-8000-%012x", g_str_hash(name));
+    g_snprintf(uuid, sizeof uuid, "c0ffee00-0000-4000-8000-%012x",
+               g_str_hash(takes("was") ? text() : name));
     vm.vm = kernel.vm = made.n_vms++;
     vm.name = vm.platform_id = name;
     vm.uuid = uuid;
@@ -92,16 +111,8 @@ static void add_vm(char *name)
     vm.selected = true;
     made.vm = vm;
     KP_SINK_SEND(made.sink, VM, vm, &vm);
-    for (uint32_t vcpu = 0; vcpu < VCPUS; vcpu++) {
-        KpThreadRecord thread = KP_THREAD_RECORD__INIT;
-
-        thread.thread = VCPUS * vm.vm + vcpu;
-        thread.vm = vm.vm;
-        thread.tid = vm.pid + 1 + (int)vcpu;
-        thread.vcpu = vcpu;
-        thread.comm = name;
-        KP_SINK_SEND(made.sink, THREAD, thread, &thread);
-    }
+    for (uint32_t vcpu = 0; vcpu < VCPUS; vcpu++)
+        add_vcpu(VCPUS * vm.vm + vcpu, vcpu, vm.pid + 1 + (int)vcpu);
     kernel.anchor_symbol = "_text";
     kernel.anchor_address = made.text;
     KP_SINK_SEND(made.sink, KERNEL, kernel, &kernel);
@@ -267,11 +278,11 @@ static void add_interval(uint64_t second, uint64_t length_ns)
         KpThreadTime *time = &times[thread];
         uint32_t vm = thread / VCPUS;
 
-        if (made.is_gone[vm])
+        if (made.is_gone[vm] || second < made.untimed_until[vm])
             continue;
         time_list[interval.n_threads++] = time;
         kp_thread_time__init(time);
-        time->thread = thread;
+        time->thread = made.threads[thread];
         time->guest_us = made.is_busy[vm] ? 1000000 : 0;
         if (thread % VCPUS)
             continue;
@@ -296,7 +307,7 @@ static void add_interval(uint64_t second, uint64_t length_ns)
     KpCycles cycles = {0};
     for (uint32_t vm = 0; vm < made.n_vms; vm++)
         if (!made.is_gone[vm])
-            kp_cycles_add(&cycles, VCPUS * vm, 1, 0);
+            kp_cycles_add(&cycles, made.threads[VCPUS * vm], 1, 0);
     kp_cycles_send(&cycles, made.sink);
 }
 
@@ -314,6 +325,13 @@ static void end_vm(uint64_t second)
     made.is_gone[made.vm.vm] = true;
     made.vm.state = "gone";
     KP_SINK_SEND(made.sink, VM, vm, &made.vm);
+}
+
+static void replace_vcpu(uint64_t second)
+{
+    run_until(second);
+    made.sample.thread = VCPUS * MAX_VMS + made.vm.vm;
+    add_vcpu(made.sample.thread, 0, made.vm.pid + 1 + VCPUS);
 }
 
 static void read_vms(void)
@@ -355,6 +373,12 @@ static void read_vms(void)
             add_exits(number());
         else if (takes("ends"))
             end_vm(number());
+        else if (takes("replugs"))
+            replace_vcpu(number());
+        else if (takes("at"))
+            run_until(number());
+        else if (takes("unseen"))
+            made.untimed_until[made.vm.vm] = number();
         else if (takes("lost"))
             add_loss();
         else if (takes("stack"))

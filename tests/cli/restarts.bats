@@ -46,3 +46,17 @@ setup() {
     kvmprof report -i twice.data -d db1 --time 0,1 --format json | check_json '[.vms[].pid] == [2000]'
     kvmprof report -i twice.data -d db1 --time 2, --format json | check_json '[.vms[].pid] == [3000]'
 }
+
+@test "a vCPU that gets a new thread is still one vCPU, with or without a restart" {
+    make_recording restart.data seconds 6 vm db1 waits 50 0 during 0 2 stack 200 f . ends 2 \
+        vm db1 waits 50 0 during 2 3 stack 100 f . replugs 3 during 3 4 stack 100 f . ends 4 \
+        vm db1 waits 50 0 stack 200 f .
+    make_recording replug.data seconds 6 vm db1 waits 50 0 stack 200 f . replugs 3 stack 400 f .
+    make_recording plain.data seconds 6 vm db1 waits 50 0 stack 600 f .
+    for file in restart replug; do
+        kvmprof report -i $file.data --sort vcpu --format json | check_json \
+            '.vms[0] | [.vcpus[].id] == [0, 1] and [.symbols[] | .tid, .samples] == [.vcpus[0].tid, 600]'
+        kvmprof top -i $file.data --interval 6 --format json | check_json '[.vms[].n_vcpus] == [2]'
+        diff <(kvmprof why -i plain.data | grep db1) <(kvmprof why -i $file.data | grep db1)
+    done
+}

@@ -206,6 +206,26 @@ static void end_thread(GAsyncQueue **queues, GThread *thread)
     g_thread_join(thread);
 }
 
+Test(vms, a_renamed_vcpu_keeps_its_index)
+{
+    GAsyncQueue *queues[] = {g_async_queue_new(), g_async_queue_new()};
+
+    write_status("a", getpid(), getpid(), "running");
+    g_autoptr(KpVms) vms = open_vms((KpTarget){0});
+    GThread *thread = start_thread(queues, "vcpu1");
+    kp_vms_refresh(vms);
+    uint32_t index = thread_named(vms, "vcpu1")->thread;
+
+    g_async_queue_push(queues[0], "CPU 1/KVM");
+    g_async_queue_pop(queues[1]);
+    kp_vms_refresh(vms);
+    cr_expect_eq(thread_named(vms, "CPU 1/KVM")->thread, index);
+    cr_expect_str_eq(kp_record_index_thread(record_index, index)->comm, "CPU 1/KVM");
+    end_thread(queues, thread);
+    g_async_queue_unref(queues[0]);
+    g_async_queue_unref(queues[1]);
+}
+
 Test(vms, notices_threads_that_come_go_and_name_themselves_late)
 {
     GAsyncQueue *queues[] = {g_async_queue_new(), g_async_queue_new()};
