@@ -182,6 +182,17 @@ KP_NOTE_ROW(
 KP_NOTE_ROW(RESTARTS_JOINED, 0,
             "it ran as several processes, which are added up\n"
             "Give --domain 'NAME[PID]' for one of them.")
+KP_NOTE_ROW(RENAMED, 1,
+            "it was called {vm} before\n"
+            "Give --domain a name for the time that it had that name, or its UUID for all.")
+KP_NOTE_ROW(PARTLY_OBSERVED, 3,
+            "its times cover {} and its samples {} of the {}; in the rest it was off, or starting "
+            "or ending unobserved\n"
+            "Take its shares and rates as those of the time that is covered.")
+KP_NOTE_ROW(PROCESSES_OVERLAP, 1,
+            "{vm} ran as two processes at once, as in a migration within the host, so each is "
+            "shown by its pid\n"
+            "Their times cannot be added up. Give --domain 'NAME[PID]' for one of them.")
 KP_NOTE_ROW(COMPARISON_HAS_NO_RATE, 1,
             "the {} is a capture or has no times, so functions are compared by their shares\n"
             "To see how much their load changed, compare two files from kvmprof record.")

@@ -187,6 +187,11 @@ bool kp_vm_is_restart(const KpVmRecord *earlier, const KpVmRecord *later)
             (g_str_equal(earlier->name, later->name) && kp_vm_state_is_gone(earlier->state)));
 }
 
+bool kp_vm_is_twin(const KpVmRecord *earlier, const KpVmRecord *later)
+{
+    return kp_vm_is_restart(earlier, later) && g_str_equal(earlier->name, later->name);
+}
+
 bool kp_record_index_means(const KpRecordIndex *index, const char *word, KpWordKind kind,
                            const KpVmRecord *vm)
 {

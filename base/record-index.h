@@ -42,6 +42,8 @@ bool kp_vm_record_matches(const KpVmRecord *vm, const char *word);
 char *kp_vm_identity(const KpVmRecord *vm);
 /* Whether two VMM processes are one VM, as before and after a restart, a restore or a migration. */
 bool kp_vm_is_restart(const KpVmRecord *earlier, const KpVmRecord *later);
+/* The same for processes that may run at once. With two names they are clones that share a UUID. */
+bool kp_vm_is_twin(const KpVmRecord *earlier, const KpVmRecord *later);
 /* The name that the VM's admin knows: its display name, if it has one. */
 char *kp_vm_known_name(const KpVmRecord *vm);
 

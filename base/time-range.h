@@ -34,3 +34,12 @@ static inline bool kp_time_range_holds(KpTimeRange range, uint64_t start_ns, uin
 
     return middle_ns >= range.from_ns && middle_ns < range.to_ns;
 }
+
+/* Makes a range take in another. One that ends at 0 is empty. */
+static inline void kp_time_range_widen(KpTimeRange *range, KpTimeRange other)
+{
+    if (!range->to_ns)
+        *range = other;
+    else if (other.to_ns)
+        *range = (KpTimeRange){MIN(range->from_ns, other.from_ns), MAX(range->to_ns, other.to_ns)};
+}

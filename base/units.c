@@ -51,3 +51,14 @@ char *kp_bytes_text(uint64_t bytes)
     /* GLib puts a no-break space before the unit, which only a UTF-8 terminal can show. */
     return g_utf8_normalize(size, -1, G_NORMALIZE_NFKC);
 }
+
+char *kp_ns_text(uint64_t ns)
+{
+    if (ns == KP_UNKNOWN)
+        return g_strdup("-");
+    if (ns == 0 || ns >= KP_NS_PER_S)
+        return g_strdup_printf("%.2f s", (double)ns / KP_NS_PER_S);
+    if (ns >= KP_NS_PER_MS)
+        return g_strdup_printf("%.1f ms", (double)ns / KP_NS_PER_MS);
+    return g_strdup_printf("%.1f us", (double)ns / KP_NS_PER_US);
+}

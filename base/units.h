@@ -32,6 +32,8 @@ double kp_share(uint64_t part, uint64_t whole);
 
 /* "12.0 MiB" */
 char *kp_bytes_text(uint64_t bytes);
+/* "3.0 ms", or "-" if unknown. */
+char *kp_ns_text(uint64_t ns);
 
 /* CLOCK_MONOTONIC, the clock of every live record. */
 uint64_t kp_now_ns(void);

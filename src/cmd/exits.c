@@ -7,6 +7,7 @@
 #include "src/cmd/ticker.h"
 #include "src/files/input.h"
 #include "src/output/exits-report.h"
+#include "src/profile/processes.h"
 
 #define TEXT_ROWS 12
 #define DEFAULT_INTERVAL_NS (2 * KP_NS_PER_S)
@@ -111,7 +112,7 @@ static bool tick(void *data, bool last, GError **error)
     Run *run = data;
 
     kp_live_tick(run->live, last);
-    kp_totals_finish(run->profile->totals, NULL);
+    kp_profile_finish(run->profile, NULL);
     g_autoptr(GPtrArray) measured = kp_exits_report_vms(&run->report);
     run->has_measured |= measured->len > 0;
     if (last && !run->has_measured)
@@ -187,8 +188,7 @@ static bool run_on_file(Run *run, GError **error)
 {
     run->report.domains = run->options->live.target.domains;
     if (!kp_input_read(run->options->input_path, &run->profile->sink, error) ||
-        !kp_totals_finish(run->profile->totals, error) ||
-        !kp_exits_report_check(&run->report, error)) {
+        !kp_profile_finish(run->profile, error) || !kp_exits_report_check(&run->report, error)) {
         kp_warn_of_run(run->profile->notes, run->warned);
         return false;
     }

@@ -8,7 +8,7 @@
 #include "src/cmd/ticker.h"
 #include "src/files/input.h"
 #include "src/output/stat.h"
-#include "src/profile/profile.h"
+#include "src/profile/processes.h"
 
 #define FOLLOW_INTERVAL_NS (500 * KP_NS_PER_MS)
 
@@ -149,8 +149,10 @@ static bool run_on_file(Run *run, GError **error)
                        "choose with --time and --domain.");
     if (!kp_input_read(run->options->input_path, &run->profile->sink, error))
         return false;
+
+    bool is_finished = kp_profile_finish(run->profile, error);
     kp_warn_of_run(run->profile->notes, NULL);
-    if (!kp_totals_finish(totals, error) || !kp_profile_check_domains(run->profile, error))
+    if (!is_finished || !kp_profile_check_domains(run->profile, error))
         return false;
     if (!totals->counters->n_counters)
         return kp_fail(

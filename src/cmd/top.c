@@ -96,14 +96,26 @@ static void write_vms(Stream *stream, const KpHostDiagnosis *host, GArray *rows)
     }
 }
 
+/* Processes of one VM that ran at once have a row each, and count as one. */
+static unsigned count_vms(const GArray *rows)
+{
+    g_autoptr(GHashTable) originals = g_hash_table_new(NULL, NULL);
+
+    KP_EACH (const KpOverviewRow, row, rows)
+        g_hash_table_add(originals, GUINT_TO_POINTER(row->diagnosis->totals->original));
+    return g_hash_table_size(originals);
+}
+
 /* Takes the diagnosis. */
 static void write_frame(Stream *stream, KpHostDiagnosis *host)
 {
     g_autoptr(GArray) rows = kp_overview_new(host);
 
     if (stream->options->format == KP_FORMAT_TEXT) {
+        unsigned n_vms = count_vms(rows);
+
         start_text_frame(stream, kp_why_end_text(host, "%F %T"));
-        printf("%u VM%s in %.2f s\n", rows->len, rows->len == 1 ? "" : "s",
+        printf("%u VM%s in %.2f s\n", n_vms, n_vms == 1 ? "" : "s",
                kp_share(host->duration_ns, KP_NS_PER_S));
     }
     if (view)
@@ -169,7 +181,8 @@ static bool stream_overview(const KpOptions *options, KpTicker ticker, GError **
 static const char *last_run_note(const KpNotes *notes)
 {
     for (size_t i = notes->count; i-- > 0;)
-        if (!notes->all[i]->has_vm)
+        if (!notes->all[i]->has_vm &&
+            (!i || !g_str_equal(notes->all[i]->code, "PROCESSES_OVERLAP")))
             return notes->all[i]->text;
     return NULL;
 }

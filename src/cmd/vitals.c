@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "src/cmd/ticker.h"
 #include "src/files/input.h"
+#include "src/profile/processes.h"
 
 #define TICK_NS KP_NS_PER_S
 /* Without a time from the user, it goes on for this long while a guest may be hung. */
@@ -37,7 +38,7 @@ static GPtrArray *chosen_vms(const Run *run)
 
 static bool show(Run *run, GError **error)
 {
-    if (!kp_totals_finish(run->profile->totals, error))
+    if (!kp_profile_finish(run->profile, error))
         return false;
 
     g_autoptr(GPtrArray) vms = chosen_vms(run);

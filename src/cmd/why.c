@@ -7,6 +7,7 @@
 #include "src/cmd/why-episodes.h"
 #include "src/cmd/why-query.h"
 #include "src/diagnose/spinning.h"
+#include "src/profile/processes.h"
 #include "src/profile/rows.h"
 #include "src/profile/spinning.h"
 
@@ -103,7 +104,7 @@ static KpNamedProfile *name_functions(const KpWhyQuery *query)
 /* `episodes` is NULL for the live host. */
 static bool conclude(const KpWhyQuery *query, KpEpisodes *episodes, GError **error)
 {
-    if (!kp_totals_finish(query->profile->totals, error))
+    if (!kp_profile_finish(query->profile, error))
         return false;
 
     g_autoptr(KpNamedProfile) named = query->is_named ? name_functions(query) : NULL;

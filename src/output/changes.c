@@ -56,7 +56,7 @@ static const Unit *unit_of(const KpPaths *paths)
 
 static double weight_of_one(const KpPaths *paths, const KpVmPaths *vm)
 {
-    double duration_ns = (double)paths->profile->duration_ns;
+    double duration_ns = (double)kp_rate_time_ns(paths->profile, vm->profile);
 
     if (paths->compares_shares)
         return MAX(MAX(vm->amount.weight, vm->amount.baseline), 1);

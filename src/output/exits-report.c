@@ -50,14 +50,14 @@ static KpExitsTable slow_table(const KpExitsReport *report, const KpVmRecord *vm
                                report->profile->record_index->run, report->resolver);
 }
 
-static void write_heading(const KpVmRecord *vm, const KpVmExitTotals *totals,
+static void write_heading(const KpVmRecord *vm, const char *name, const KpVmExitTotals *totals,
                           const KpExitsRecord *span, FILE *out)
 {
     KpReasonTotal sum = kp_exits_sum(totals);
     g_autofree char *instance = kp_printable(vm->display_name);
     g_autofree char *state = kp_printable(vm->state);
 
-    fputs(kp_shown(vm->name), out);
+    fputs(kp_shown(name), out);
     if (*instance)
         fprintf(out, " (%s)", instance);
     if (!kp_vm_state_is_running(state))
@@ -95,8 +95,8 @@ void kp_exits_report_write_text(const KpExitsReport *report, FILE *out)
         g_auto(KpExitsTable) slow = slow_table(report, vms->pdata[i]);
 
         fputs(i ? "\n" : "", out);
-        write_heading(vms->pdata[i], totals_of(report, vms->pdata[i]), &report->totals->sum.exits,
-                      out);
+        write_heading(vms->pdata[i], kp_totals_name(report->totals, vms->pdata[i]),
+                      totals_of(report, vms->pdata[i]), &report->totals->sum.exits, out);
         write_table(table.table, report->limit,
                     report->view == KP_EXITS_BY_TARGET ? no_targets : "", out);
         if (report->totals->options.slow_exit_ns) {
@@ -164,6 +164,7 @@ void kp_exits_report_write_csv(const KpExitsReport *report, bool with_heading, F
     KP_EACH_POINTER (const KpVmRecord, vm, vms) {
         g_auto(KpExitsTable) table = csv_table(report, vm);
 
-        kp_table_write_csv_rows(table.table, report->limit, vm->name, out);
+        kp_table_write_csv_rows(table.table, report->limit, kp_totals_name(report->totals, vm),
+                                out);
     }
 }

@@ -195,6 +195,8 @@ static json_object *steps_json(Steps *steps, const KpVmPaths *vm)
 void kp_html_add_samples(KpHtmlLabels *page, const KpVmPaths *vm, json_object *object)
 {
     put_amount(object, vm->amount);
+    kp_json_put(object, "sampled_s",
+                kp_json_seconds(kp_rate_time_ns(page->paths->profile, vm->profile)));
     kp_json_put(object, "flame", flame_json(page, vm));
     kp_json_put(object, "functions", functions_json(page, vm));
     if (!vm->amount.samples || !vm->profile->steps || !page->n_steps)

@@ -191,7 +191,11 @@ static void write_vm_heading(const KpNamedProfile *named, const KpVmProfile *vm,
     for (size_t i = 0; i < G_N_ELEMENTS(details); i++)
         if (*details[i])
             g_string_append_printf(title, ", %s", details[i]);
-    fprintf(out, "\n%s)\n", kp_shown(title->str));
+    fprintf(out, "\n%s)", kp_shown(title->str));
+    if (vm->is_partial)
+        fprintf(out, ": times for %s, samples for %s", kp_temporary(kp_ns_text(vm->observed_ns)),
+                kp_temporary(kp_ns_text(vm->sampled_ns)));
+    fputc('\n', out);
     write_times(named, vm, out);
     write_modes(named, vm, out);
 }
@@ -332,6 +336,8 @@ static json_object *vm_json(const KpNamedProfile *named, const KpVmProfile *vm,
     kp_json_put(object, "state", kp_json_text(record->state));
     kp_json_put(object, "display_name", kp_json_text(record->display_name));
     kp_json_put(object, "project", kp_json_text(record->project));
+    kp_json_put(object, "observed_s", kp_json_seconds(vm->observed_ns));
+    kp_json_put(object, "sampled_s", kp_json_seconds(vm->sampled_ns));
     add_times_json(object, named, vm);
     add_modes_json(object, vm);
     kp_json_put(object, "complete_stacks",
@@ -386,7 +392,8 @@ void kp_report_write_csv(const KpNamedProfile *named, const KpRowQuery *query, b
 
         if (i == 0 && with_heading)
             kp_table_write_csv_heading(table, true, out);
-        kp_table_write_csv_rows(table, query->limit, vm->record->name, out);
+        kp_table_write_csv_rows(table, query->limit, kp_totals_name(named->totals, vm->record),
+                                out);
     }
 }
 

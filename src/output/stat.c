@@ -300,12 +300,16 @@ void kp_stat_write_text(const KpStat *stat, FILE *out)
 
     KP_EACH_POINTER (const KpVmTotals, vm, stat->vms) {
         g_autoptr(GArray) sheets = sheets_of(stat, vm);
-        g_autofree char *name = kp_printable(vm->record->name);
+        g_autofree char *name = kp_printable(vm->name);
+        g_autofree char *observed = kp_ns_text(vm->sum.duration_ns);
 
         for (guint j = 0; j < sheets->len; j++) {
             const Sheet *sheet = &g_array_index(sheets, Sheet, j);
 
-            fprintf(out, "%s%s%s: %s", name, j ? ", vCPU " : "", j ? sheet->threads : "", duration);
+            fprintf(out, "%s%s%s: ", name, j ? ", vCPU " : "", j ? sheet->threads : "");
+            if (kp_vm_was_missed(stat->totals, vm))
+                fprintf(out, "observed for %s of ", observed);
+            fputs(duration, out);
             if (stat->elapsed_ns != stat->totals->sum.duration_ns)
                 fprintf(out, ", up to %s", elapsed);
             fputc('\n', out);
@@ -330,6 +334,7 @@ static json_object *vm_json(const KpStat *stat, const KpVmTotals *vm)
     g_autoptr(GArray) sheets = sheets_of(stat, vm);
     json_object *object = kp_json_vm(vm->record);
 
+    kp_json_put(object, "observed_s", kp_json_seconds(vm->sum.duration_ns));
     add_tables(object, &g_array_index(sheets, Sheet, 0));
     if (!stat->per_vcpu)
         return object;
@@ -370,10 +375,8 @@ void kp_stat_write_csv(const KpStat *stat, bool with_heading, FILE *out)
         g_autoptr(GArray) sheets = sheets_of(stat, vm);
 
         KP_EACH (const Sheet, sheet, sheets) {
-            kp_table_write_csv_rows(KP_TABLE(counter_columns, sheet->counters), 0, vm->record->name,
-                                    out);
-            kp_table_write_csv_rows(KP_TABLE(metric_columns, sheet->metrics), 0, vm->record->name,
-                                    out);
+            kp_table_write_csv_rows(KP_TABLE(counter_columns, sheet->counters), 0, vm->name, out);
+            kp_table_write_csv_rows(KP_TABLE(metric_columns, sheet->metrics), 0, vm->name, out);
         }
     }
 }

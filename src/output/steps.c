@@ -103,7 +103,7 @@ KpDiagnosis *kp_judged_vm(const KpJudged *judged, const KpVmProfile *vm)
 
     KP_EACH_POINTER (KpDiagnosis, other, namesakes)
         if ((other->record->vm == vm->record->vm ||
-             (joins && kp_vm_is_restart(other->record, vm->record))) &&
+             (joins && kp_vm_is_twin(other->record, vm->record))) &&
             (!longest || other->duration_ns > longest->duration_ns))
             longest = other;
     return longest;

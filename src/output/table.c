@@ -53,17 +53,6 @@ double kp_cell_number(const KpColumn *column, const void *row)
                : (double)CELL(uint64_t, column, row);
 }
 
-char *kp_ns_text(uint64_t ns)
-{
-    if (ns == KP_UNKNOWN)
-        return g_strdup("-");
-    if (ns == 0 || ns >= KP_NS_PER_S)
-        return g_strdup_printf("%.2f s", (double)ns / KP_NS_PER_S);
-    if (ns >= KP_NS_PER_MS)
-        return g_strdup_printf("%.1f ms", (double)ns / KP_NS_PER_MS);
-    return g_strdup_printf("%.1f us", (double)ns / KP_NS_PER_US);
-}
-
 char *kp_cell_text(const KpColumn *column, const void *row)
 {
     if (is_unknown(column, row))

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/notes.h"
+#include "base/units.h"
 
 typedef enum {
     KP_FORMAT_TEXT,
@@ -64,7 +65,6 @@ uint64_t kp_whole(double rate);
 char *kp_cell_text(const KpColumn *column, const void *row);
 /* The value of a column that is not text; NAN if it is unknown. */
 double kp_cell_number(const KpColumn *column, const void *row);
-char *kp_ns_text(uint64_t ns);
 /* A limit of 0 is all rows. Each line starts with `indent`. */
 void kp_table_write_text(KpTable table, size_t limit, const char *indent, FILE *out);
 

@@ -102,7 +102,7 @@ void kp_vitals_write(KpVitalsOutput *output, const KpTotals *totals, const KpNot
         if (list) {
             json_object_array_add(list, vm_json(output, vm, sheet));
         } else if (output->format == KP_FORMAT_CSV) {
-            write_csv(csv_table(output, sheet), time, vm->record->name);
+            write_csv(csv_table(output, sheet), time, vm->name);
         } else {
             fputs(output->n_results || vm != vms->pdata[0] ? "\n" : "", stdout);
             write_text(output, vm, sheet);

@@ -241,6 +241,7 @@ static void put_evidence(json_object *object, const KpDiagnosis *vm, size_t limi
     kp_json_put(object, "symbols",
                 vm->functions ? kp_table_json(KP_TABLE(function_columns, vm->functions), limit)
                               : NULL);
+    kp_json_put(object, "observed_s", kp_json_seconds(vm->duration_ns));
     kp_json_put(object, "io_pressure", kp_json_number(kp_share(vm->io_stall_ns, vm->duration_ns)));
     kp_json_put(object, "memory_pressure",
                 kp_json_number(kp_share(vm->memory_stall_ns, vm->duration_ns)));
@@ -337,6 +338,6 @@ void kp_why_write_csv(const KpDiagnosis *vm, bool with_threads, FILE *out)
         row.other_causes = others->str;
         row.unchecked = kp_say_unchecked(vm, " ");
         row.unchecked_reasons = i ? NULL : reasons->str;
-        kp_table_write_csv_rows(ONE_ROW(csv_columns, &row), 0, vm->record->name, out);
+        kp_table_write_csv_rows(ONE_ROW(csv_columns, &row), 0, vm->totals->name, out);
     }
 }

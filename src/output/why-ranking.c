@@ -239,17 +239,25 @@ static void write_unchecked(const GPtrArray *vms, FILE *out)
 static void write_headline(const GPtrArray *vms, const KpHostDiagnosis *host, FILE *out)
 {
     g_autoptr(GArray) culprits = kp_host_culprits(host);
+    g_autoptr(GHashTable) all = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) victims = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) unjudged = g_hash_table_new(NULL, NULL);
+    unsigned n_vms = 0;
     unsigned n_victims = 0;
     unsigned n_unjudged = 0;
 
+    /* Processes of one VM that ran at once have a row each, and count as one. */
     KP_EACH_POINTER (const KpDiagnosis, vm, vms) {
-        n_victims += vm->loss > 0;
-        n_unjudged += vm->cause->condition == KP_UNJUDGED;
+        void *original = GUINT_TO_POINTER(vm->totals->original);
+
+        n_vms += g_hash_table_add(all, original);
+        n_victims += vm->loss > 0 && g_hash_table_add(victims, original);
+        n_unjudged += vm->cause->condition == KP_UNJUDGED && g_hash_table_add(unjudged, original);
     }
     if (n_victims)
-        fprintf(out, "%u of %u VMs %s held up.", n_victims, vms->len, n_victims > 1 ? "are" : "is");
+        fprintf(out, "%u of %u VMs %s held up.", n_victims, n_vms, n_victims > 1 ? "are" : "is");
     else if (n_unjudged)
-        fprintf(out, "%u of %u VMs cannot be judged.", n_unjudged, vms->len);
+        fprintf(out, "%u of %u VMs cannot be judged.", n_unjudged, n_vms);
     else
         fputs("Nothing that was checked holds a VM up.", out);
     if (culprits->len)

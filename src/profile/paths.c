@@ -64,7 +64,8 @@ static char *title_of(const GArray *vms, const KpVmRecord *record)
 static double baseline_scale(const KpPaths *paths, const KpVmPaths *vm)
 {
     if (!paths->compares_shares)
-        return kp_share(paths->profile->duration_ns, paths->baseline->duration_ns);
+        return kp_share(kp_rate_time_ns(paths->profile, vm->profile),
+                        kp_rate_time_ns(paths->baseline, vm->baseline));
     if (!vm->profile || !vm->profile->weight || !vm->baseline->weight)
         return 1;
     return kp_share(vm->profile->weight, vm->baseline->weight);

@@ -45,8 +45,8 @@ typedef struct {
     const KpNamedProfile *profile;
     const KpNamedProfile *baseline; /* NULL without one. */
     /*
-     * The baseline is scaled to the profile's duration. Where rates cannot be compared, this is
-     * set, and each of its VMs is scaled to the same total instead.
+     * Each VM of the baseline is scaled to the time for which the profile sampled it. Where rates
+     * cannot be compared, this is set, and each is scaled to the same total instead.
      */
     bool compares_shares;
     KpLabels *labels;

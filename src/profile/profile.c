@@ -189,6 +189,7 @@ static void on_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
         uint32_t thread = g_array_index(profile->counted_as, uint32_t, sample->thread) - 1;
         KpOrigin origin = {{thread, sample->context, false, sample->stack_complete, address >> 32,
                             sample->boot, sample->mode}};
+        uint64_t first_ns = sample->time_ns;
 
         if (profile->step_bits)
             pending.steps[pending.n_entries] =
@@ -208,6 +209,8 @@ static void on_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
             if (!profile->step_bits)
                 sample += add_alike(profile, &pending, sample, samples + n_samples, (uint32_t)mask);
         }
+        kp_time_range_widen(&g_array_index(profile->sampled, KpTimeRange, thread),
+                            (KpTimeRange){first_ns, sample->time_ns + 1});
         if (pending.n_entries == G_N_ELEMENTS(pending.entries))
             add_pending(profile, &pending);
     }
@@ -255,6 +258,7 @@ static void add_thread(KpProfile *profile, const KpThreadRecord *thread)
     }
     if (thread->thread >= profile->counted_as->len)
         g_array_set_size(profile->counted_as, thread->thread + 1);
+    g_array_set_size(profile->sampled, profile->counted_as->len);
     g_array_index(profile->counted_as, uint32_t, thread->thread) = counted_as;
 }
 
@@ -303,6 +307,7 @@ KpProfile *kp_profile_new(const KpProfileFilter *filter, KpDetail detail, KpReso
         .step_bits = detail & KP_DETAIL_STEPS ? g_bit_storage(filter->step_bounds->len | 1) : 0,
         .counted_as = g_array_new(FALSE, TRUE, sizeof(uint32_t)),
         .first_of_role = g_hash_table_new(hash_role, NULL),
+        .sampled = g_array_new(FALSE, TRUE, sizeof(KpTimeRange)),
         .notes = kp_notes_new(NULL),
     });
 }
@@ -322,6 +327,7 @@ void kp_profile_free(KpProfile *profile)
     kp_record_index_free(profile->record_index);
     g_clear_error(&profile->error);
     g_array_unref(profile->counted_as);
+    g_array_unref(profile->sampled);
     g_hash_table_unref(profile->first_of_role);
     kp_notes_free(profile->notes);
     kp_totals_free(profile->totals);

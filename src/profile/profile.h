@@ -77,6 +77,9 @@ typedef struct {
     uint64_t samples[KP_N_MODES];
     uint64_t weights[KP_N_MODES];
     uint64_t weight;
+    uint64_t observed_ns; /* What its times cover; KP_UNKNOWN without intervals. */
+    uint64_t sampled_ns;  /* What its samples cover; KP_UNKNOWN if they have no times. */
+    bool is_partial;      /* It was observed for only a part of a file's time. */
     KpNotes *notes;
     /* A GArray of KpStackPart for each step up to its last sample, or NULL. */
     GPtrArray *steps;
@@ -99,6 +102,12 @@ typedef struct {
     uint32_t *stack_frames;
     struct KpTextSet *strings;
 } KpNamedProfile;
+
+/* The time by which a VM's weights become rates. `vm` may be NULL. */
+static inline uint64_t kp_rate_time_ns(const KpNamedProfile *named, const KpVmProfile *vm)
+{
+    return vm && vm->sampled_ns ? vm->sampled_ns : named->duration_ns;
+}
 
 static inline const KpFrame *kp_stack_frame(const KpNamedProfile *named, const KpStack *stack,
                                             uint32_t depth)
@@ -148,7 +157,7 @@ typedef struct {
     KpRecordIndex *record_index;
     KpNotes *notes;
 
-    /* The rest is for profile.c, which sums, and symbolize-profile.c. */
+    /* The rest is for profile.c, which sums, symbolize-profile.c and processes.c. */
     KpProfileFilter filter;
     KpDetail detail;
     KpResolver *resolver;
@@ -156,6 +165,7 @@ typedef struct {
     uint8_t event;
     GArray *counted_as; /* uint32_t by thread: the thread that its samples go to, plus one; or 0. */
     GHashTable *first_of_role;
+    GArray *sampled; /* KpTimeRange by the thread that samples go to: when it had them. */
 
     KpInterner origins;
     KpWeightTable weights; /* By origin, step and address. */

@@ -8,6 +8,7 @@
 #include "base/hash.h"
 #include "base/program-address.h"
 #include "base/units.h"
+#include "src/profile/processes.h"
 #include "src/profile/unnamed-programs.h"
 
 #define UNWANTED UINT32_MAX
@@ -491,22 +492,21 @@ static uint32_t place_vm(Naming *naming, GHashTable *latest, GHashTable *joined,
     KpVmTotals *totals = kp_totals_vm(naming->profile->totals, record->vm);
     uint32_t found = totals ? GPOINTER_TO_UINT(g_hash_table_lookup(joined, totals)) : 0;
     uint32_t last = GPOINTER_TO_UINT(g_hash_table_lookup(latest, key));
+    const KpVmRecord *earlier = last ? g_array_index(vms, KpVmProfile, last - 1).record : NULL;
 
     /* The totals lack a process that started after the range of time. */
-    if (!found && last && (!totals || naming->profile->filter.joins_overlaps) &&
-        kp_vm_is_restart(g_array_index(vms, KpVmProfile, last - 1).record, record))
+    if (!found && earlier &&
+        (totals ? naming->profile->filter.joins_overlaps && kp_vm_is_twin(earlier, record)
+                : kp_vm_is_restart(earlier, record)))
         found = last;
     if (!found) {
         g_array_append_vals(vms, &(KpVmProfile){record, .notes = kp_notes_new(NULL)}, 1);
         g_hash_table_insert(latest, key, GUINT_TO_POINTER(found = vms->len));
-    } else if (totals) {
-        KpVmProfile *earlier = &g_array_index(vms, KpVmProfile, found - 1);
-
-        earlier->record = totals->record;
-        KP_NOTE(&earlier->notes->sink, earlier->record->vm, RESTARTS_JOINED);
     }
-    if (totals)
+    if (totals) {
+        g_array_index(vms, KpVmProfile, found - 1).record = totals->record;
         g_hash_table_insert(joined, totals, GUINT_TO_POINTER(found));
+    }
     return found - 1;
 }
 
@@ -529,6 +529,7 @@ static void list_vms(Naming *naming)
         add_notes_about(profile, i, notes);
         kp_resolver_explain(profile->resolver, i, &notes->sink);
     }
+    kp_sum_processes(profile, naming->named, places);
     store_stacks(naming, places);
     g_array_sort(naming->named->vms, heaviest_first);
 }
@@ -536,13 +537,12 @@ static void list_vms(Naming *naming)
 static KpNamedProfile *describe_run(const KpProfile *profile)
 {
     const KpRunRecord *run = profile->record_index->run;
-    uint64_t start_ns = MAX(profile->totals->clock.from_ns, profile->totals->range.from_ns);
-    uint64_t end_ns = MIN(profile->totals->clock.to_ns, profile->totals->range.to_ns);
+    KpTimeRange span = kp_totals_span(profile->totals);
     KpNamedProfile *named = KP_NEW((KpNamedProfile){
         .record_index = profile->record_index,
         .resolver = profile->resolver,
         .event = profile->event < run->n_events ? run->events[profile->event] : NULL,
-        .duration_ns = end_ns > start_ns ? end_ns - start_ns : KP_UNKNOWN,
+        .duration_ns = span.to_ns > span.from_ns ? span.to_ns - span.from_ns : KP_UNKNOWN,
         .notes = kp_notes_new(NULL),
         .vms = kp_array_new(sizeof(KpVmProfile), clear_vm_profile),
         .frames = g_ptr_array_new(),
@@ -564,7 +564,7 @@ static KpNamedProfile *describe_run(const KpProfile *profile)
 
 static KpNamedProfile *name_profile(KpProfile *profile, bool keeps_sums, GError **error)
 {
-    if (!kp_pass_on(profile->error, error) || !kp_totals_finish(profile->totals, error) ||
+    if (!kp_pass_on(profile->error, error) || !kp_profile_finish(profile, error) ||
         !kp_resolver_check(profile->resolver, error) || !kp_profile_check_domains(profile, error))
         return NULL;
 

@@ -4,6 +4,7 @@
 #include "base/record-kinds.h"
 #include "src/diagnose/steady.h"
 #include "src/files/input.h"
+#include "src/profile/processes.h"
 
 #define MAX_GIB 1
 
@@ -113,10 +114,10 @@ KpReplay *kp_replay_load(const char *path, const KpProfileFilter *filter, uint64
         .changes_offset = G_MAXUINT,
         .frames = g_array_new(FALSE, FALSE, sizeof(Frame)),
     });
-    if (!kp_input_read(path, &replay->sink, error) ||
-        !kp_totals_finish(replay->profile->totals, error) ||
+    if (!kp_input_read(path, &replay->sink, error) || !kp_profile_finish(replay->profile, error) ||
         !kp_profile_check_domains(replay->profile, error))
         return NULL;
+    kp_notes_drain(replay->profile->notes, &notes->sink);
     if (replay->is_too_large)
         return kp_fail_as(NULL, error, KP_ERROR_LIMIT,
                           "the file's figures take over %d GiB\n"

@@ -153,6 +153,8 @@ static void count_vm(const Adding *adding, KpVmTotals *vm)
     if (vm->sum.end_ns == adding->interval->end_ns)
         return;
     vm->sum.end_ns = adding->interval->end_ns;
+    if (vm->latest)
+        kp_time_range_widen(&vm->latest->timed, adding->totals->last);
 
     vm->sum.duration_ns += adding->wall_ns;
     vm->sum.ends_paused = kp_vm_state_is_stopped(record->state);

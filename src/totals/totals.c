@@ -2,8 +2,11 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/record-index.h"
+#include "base/units.h"
 #include "base/vm-state.h"
 #include "src/totals/add.h"
+
+#define SCRAP_NS (50 * KP_NS_PER_MS)
 
 #define REPLACE(kept, message)                                                                     \
     do {                                                                                           \
@@ -54,6 +57,7 @@ static void vm_clear(void *data)
     vm_reset(vm);
     kp_message_free(vm->record);
     g_free(vm->label);
+    g_free(vm->name);
     kp_disk_totals_clear(&vm->disks);
     g_clear_pointer(&vm->vitals, kp_vitals_totals_free);
     kp_message_free(vm->settings);
@@ -86,8 +90,22 @@ static bool goes_on(const KpTotals *totals, const KpVmRecord *ended, const KpVmR
         if (kp_vm_record_matches(ended, *word) != kp_vm_record_matches(next, *word))
             return false;
     return kp_vm_state_is_gone(ended->state) && kp_vm_is_restart(ended, next) &&
-           g_str_equal(ended->name, next->name) && ended->user_named == next->user_named &&
-           ended->selected == next->selected;
+           ended->user_named == next->user_named && ended->selected == next->selected;
+}
+
+/* A twin has the UUID and the name of a process that still runs, as in a migration on one host. */
+static uint32_t original_of(const KpTotals *totals, const KpVmRecord *record)
+{
+    void *index = NULL;
+    const KpVmTotals *other =
+        g_hash_table_lookup_extended(totals->newest, record->uuid, NULL, &index)
+            ? kp_totals_vm(totals, GPOINTER_TO_UINT(index))
+            : NULL;
+
+    return other && !kp_vm_state_is_gone(other->record->state) &&
+                   kp_vm_is_twin(other->record, record)
+               ? other->original
+               : record->vm;
 }
 
 static KpVmTotals *add_process(KpTotals *totals, const KpVmRecord *record)
@@ -102,6 +120,13 @@ static KpVmTotals *add_process(KpTotals *totals, const KpVmRecord *record)
         vm->thread_indexes = g_array_new(FALSE, FALSE, sizeof(uint32_t));
         vm->duties = g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, NULL);
         vm->last_vcpus = g_ptr_array_new();
+        vm->original = original_of(totals, record);
+    }
+    if (*record->uuid)
+        g_hash_table_insert(totals->newest, g_strdup(record->uuid), GUINT_TO_POINTER(record->vm));
+    if (totals->options.joins_restarts) {
+        vm->latest = KP_NEW((KpVmmTotals){.predates_run = !totals->has_intervals});
+        g_hash_table_insert(totals->processes, GUINT_TO_POINTER(record->vm), vm->latest);
     }
     vm->process = record->vm;
     vm->memory = kp_unknown_memory();
@@ -124,8 +149,10 @@ static void keep_vm(KpTotals *totals, const KpVmRecord *record)
     vm->is_listed = totals->vms_changed = true;
     REPLACE(vm->record, record);
     vm->record->vm = first;
-    if (totals->options.joins_restarts && kp_vm_state_is_gone(record->state))
+    if (totals->options.joins_restarts && kp_vm_state_is_gone(record->state)) {
+        vm->latest->has_ended = true;
         g_hash_table_insert(totals->ended_vms, g_strdup(kp_vm_identity(record)), vm);
+    }
 }
 
 /* The same for a thread and the one that takes its place. vhost's names hold a pid. */
@@ -318,6 +345,10 @@ static void take_record(KpSink *sink, const KpRecord *record)
         totals->sum.lost_samples += loss->lost_samples;
         totals->sum.throttles += loss->throttles;
     }
+    /* A tick sends the changes of its VMs before the interval that shows it to be too late. */
+    if (record->kind_case == KP_RECORD__KIND_VM && totals->has_intervals)
+        totals->is_past_range |=
+            MAX(totals->clock.to_ns, totals->last.to_ns) >= totals->range.to_ns;
     if (totals->is_past_range || totals->range_error)
         return;
     switch (record->kind_case) {
@@ -381,6 +412,8 @@ KpTotals *kp_totals_new(KpTotalsOptions options)
         .vms = g_hash_table_new_full(NULL, NULL, NULL, vm_release),
         .threads = g_hash_table_new_full(NULL, NULL, NULL, thread_release),
         .ended_vms = g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, NULL),
+        .newest = g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, NULL),
+        .processes = g_hash_table_new_full(NULL, NULL, NULL, g_free),
         .tasks = g_hash_table_new_full(kp_text_hash, g_str_equal, g_free, task_free),
         .disks = g_hash_table_new_full(NULL, NULL, NULL, kp_message_free),
         .cpus = g_array_new(FALSE, TRUE, sizeof(KpCpuTotals)),
@@ -390,7 +423,7 @@ KpTotals *kp_totals_new(KpTotalsOptions options)
     return totals;
 }
 
-/* Different VMs of one name get their ids added. Two runs of the same VM keep the plain name. */
+/* Different VMs of one name get their ids added. */
 static void label_vms(const GPtrArray *vms)
 {
     g_autoptr(GHashTable) firsts = g_hash_table_new(kp_text_hash, g_str_equal);
@@ -417,13 +450,45 @@ static void label_vms(const GPtrArray *vms)
     }
 }
 
+/* A process that ended before these sums began is in no output, and makes no name ambiguous. */
+static bool is_present(const KpVmTotals *vm)
+{
+    return vm->sum.duration_ns || !kp_vm_state_is_gone(vm->record->state);
+}
+
+/* Those that still have one label get their pids added, in the form that --domain takes. */
+static void mark_namesakes(const GPtrArray *vms)
+{
+    g_autoptr(GHashTable) firsts = g_hash_table_new(kp_text_hash, g_str_equal);
+
+    KP_EACH_POINTER (KpVmTotals, vm, vms) {
+        KpVmTotals *first = is_present(vm) ? g_hash_table_lookup(firsts, vm->label) : NULL;
+
+        vm->has_namesake = first != NULL;
+        if (first)
+            first->has_namesake = true;
+        else if (is_present(vm))
+            g_hash_table_insert(firsts, vm->label, vm);
+    }
+    KP_EACH_POINTER (KpVmTotals, vm, vms) {
+        g_autofree char *mark = vm->has_namesake ? g_strdup_printf("[%d]", vm->record->pid) : NULL;
+        g_autofree char *label = vm->label;
+
+        vm->label = g_strconcat(label, mark, NULL);
+        g_free(vm->name);
+        vm->name = g_strconcat(vm->record->name, mark, NULL);
+    }
+}
+
 bool kp_totals_finish(KpTotals *totals, GError **error)
 {
     if (!kp_pass_on(totals->range_error, error))
         return false;
     kp_totals_divide(totals);
-    if (totals->vms_changed)
+    if (totals->vms_changed) {
         label_vms(totals->list);
+        mark_namesakes(totals->list);
+    }
     totals->vms_changed = false;
     KP_EACH_POINTER (KpVmTotals, vm, totals->list)
         if (vm->sum.exits)
@@ -441,8 +506,15 @@ KpBudget kp_thread_budget(const KpThreadTotals *thread)
     return budget;
 }
 
+bool kp_vm_was_missed(const KpTotals *totals, const KpVmTotals *vm)
+{
+    return vm->sum.duration_ns + SCRAP_NS < totals->sum.duration_ns;
+}
+
 static void forget_vm(KpTotals *totals, const KpVmTotals *vm)
 {
+    if (GPOINTER_TO_UINT(g_hash_table_lookup(totals->newest, vm->record->uuid)) == vm->process)
+        g_hash_table_remove(totals->newest, vm->record->uuid);
     KP_EACH (const uint32_t, thread, vm->thread_indexes)
         g_hash_table_remove(totals->threads, GUINT_TO_POINTER(*thread));
     g_hash_table_remove(totals->vms, GUINT_TO_POINTER(vm->record->vm));
@@ -486,6 +558,8 @@ void kp_totals_free(KpTotals *totals)
     g_hash_table_unref(totals->vms);
     g_hash_table_unref(totals->threads);
     g_hash_table_unref(totals->ended_vms);
+    g_hash_table_unref(totals->newest);
+    g_hash_table_unref(totals->processes);
     g_hash_table_unref(totals->tasks);
     g_hash_table_unref(totals->disks);
     g_array_unref(totals->cpus);

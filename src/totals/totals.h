@@ -64,10 +64,22 @@ struct KpThreadTotals {
     } last;
 };
 
+/* One process of a VM in a file. */
+typedef struct {
+    KpTimeRange timed; /* From the first to the last interval that lists it. */
+    bool predates_run;
+    bool has_ended;
+} KpVmmTotals;
+
 struct KpVmTotals {
-    KpVmRecord *record; /* Of its latest process, but with the index of its first. */
-    uint32_t process;   /* The index of that latest process. */
+    KpVmRecord *record;  /* Of its latest process, but with the index of its first. */
+    uint32_t process;    /* The index of that latest process. */
+    KpVmmTotals *latest; /* That process; NULL unless restarts are joined. */
+    /* The index of the VM that was still running when this one started as its twin; or its own. */
+    uint32_t original;
     bool is_listed;
+    bool has_namesake; /* Only its pid tells it from another in the list. */
+    char *name;        /* Its own, or NAME[PID] if it has a namesake. */
     char *label; /* The name that its admin knows, and more if another VM has that name too. */
     KpVmSettings *settings; /* NULL if unknown. */
     KpVmMemory memory;      /* The latest sizes. Each is KP_UNKNOWN until it is known. */
@@ -144,6 +156,8 @@ typedef struct {
     GHashTable *vms;          /* The same by index. */
     GHashTable *threads;      /* KpThreadTotals by index */
     GHashTable *ended_vms;    /* KpVmTotals that a later process may join, by kp_vm_identity() */
+    GHashTable *newest;       /* The index of the last process to start, by UUID */
+    GHashTable *processes;    /* KpVmmTotals by index */
     GHashTable *tasks;        /* KpTaskTotals by name and cgroup */
     GHashTable *disks;        /* KpDiskLoad by device */
     GArray *cpus;             /* KpCpuTotals by number */
@@ -182,11 +196,28 @@ static inline KpVmTotals *kp_totals_vm(const KpTotals *totals, uint32_t vm)
     return g_hash_table_lookup(totals->vms, GUINT_TO_POINTER(vm));
 }
 
+/* The VM's name, or NAME[PID] if only that tells it from another. The totals must be finished. */
+static inline const char *kp_totals_name(const KpTotals *totals, const KpVmRecord *record)
+{
+    const KpVmTotals *vm = kp_totals_vm(totals, record->vm);
+
+    return vm && vm->has_namesake ? vm->name : record->name;
+}
+
 static inline KpThreadTotals *kp_totals_thread(const KpTotals *totals, uint32_t thread)
 {
     return g_hash_table_lookup(totals->threads, GUINT_TO_POINTER(thread));
 }
 
+/* The part of the range that the stream has reached. */
+static inline KpTimeRange kp_totals_span(const KpTotals *totals)
+{
+    return (KpTimeRange){MAX(totals->clock.from_ns, totals->range.from_ns),
+                         MIN(totals->clock.to_ns, totals->range.to_ns)};
+}
+
+/* Whether more than a scrap of the intervals lacks the VM: it was off, or starting or ending. */
+bool kp_vm_was_missed(const KpTotals *totals, const KpVmTotals *vm);
 /* Intervals leave out the threads that only slept, unless they are vCPUs. This adds that sleep. */
 KpBudget kp_thread_budget(const KpThreadTotals *thread);
 /* Adds the thread's count of one of the totals' counters to `sum`. */

@@ -8,7 +8,7 @@
  *     SETTING: vcpu N | period N | mode MODE | task NAME | pid N | exit REASON | note TEXT |
  *         entered whole|short | program FILE [id TEXT] |
  *         exits COUNT | lost SAMPLES THROTTLES | during FROM TO | ends SECOND |
- *         at SECOND | replugs SECOND | unseen SECOND |
+ *         at SECOND | replugs SECOND | unseen SECOND | counter NAME |
  *         vitals [processes NAME] [log TEXT] [panics SECOND] [unread PROBLEM]
  *
  * `scrap` adds a last interval of 5 ms, with no threads in it.
@@ -202,6 +202,18 @@ static void add_exits(uint64_t count)
     }
 }
 
+static void add_counter(char *name)
+{
+    KpCounter counter = KP_COUNTER__INIT;
+    KpCountsRecord counts = KP_COUNTS_RECORD__INIT;
+
+    counter.name = name;
+    counts.counters = (KpCounter *[]){&counter};
+    counts.n_counters = 1;
+    counts.start_ns = counts.end_ns = START_NS;
+    KP_SINK_SEND(made.sink, COUNTS, counts, &counts);
+}
+
 static void add_loss(void)
 {
     KpLossRecord loss = KP_LOSS_RECORD__INIT;
@@ -379,6 +391,8 @@ static void read_vms(void)
             run_until(number());
         else if (takes("unseen"))
             made.untimed_until[made.vm.vm] = number();
+        else if (takes("counter"))
+            add_counter(text());
         else if (takes("lost"))
             add_loss();
         else if (takes("stack"))

@@ -134,7 +134,7 @@ function stretchFlame(vm, steps) {
 function samplesOf(vm, stretch) {
   if (!stretch) {
     const { samples, weight, baseline, functions } = vm;
-    return { samples, weight, baseline, functions, time: report.duration_s, compares: report.compares, root: wholeFlame(vm) };
+    return { samples, weight, baseline, functions, time: vm.sampled_s, compares: report.compares, root: wholeFlame(vm) };
   }
   if (!vm.sample_steps) return { samples: 0, weight: 0, baseline: 0 };
   const steps = vm.sample_steps.slice(stretch.from, stretch.to);
