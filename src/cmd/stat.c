@@ -170,6 +170,7 @@ static bool run_stat(const KpOptions *options, GError **error)
     KpProfileFilter filter = kp_options_filter(options);
 
     filter.no_samples = true;
+    filter.totals.joins_restarts |= !repeats(options);
     g_autoptr(KpProfile) profile = kp_profile_new(&filter, 0, NULL);
     Run run = {options, profile};
     return kp_options_check_input(options, error) &&

@@ -186,6 +186,7 @@ static bool run_why(const KpOptions *options, GError **error)
     KpProfileFilter filter = kp_options_filter(options);
 
     filter.totals.from_incident = true;
+    filter.totals.joins_restarts |= !watch;
     filter.no_samples = !is_named || watch;
     g_autoptr(KpProfile) profile = kp_profile_new(&filter, 0, filter.no_samples ? NULL : resolver);
     KpWhyQuery query = {options, names, is_named, profile};

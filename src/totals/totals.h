@@ -64,7 +64,7 @@ struct KpThreadTotals {
     } last;
 };
 
-/* One process of a VM in a file. */
+/* One process of a VM, where restarts are joined. */
 typedef struct {
     KpTimeRange timed; /* From the first to the last interval that lists it. */
     bool predates_run;
@@ -129,7 +129,9 @@ typedef struct {
     const char *time_range; /* For kp_time_range_parse(); NULL for all of the run. */
     bool from_incident;     /* With no range, a capture is summed from when its trouble began. */
     uint64_t slow_exit_ns;  /* Exits that took this long are logged; 0 logs none. */
-    /* For a file: a process goes on with the sums of the same VM's earlier one, if that has ended.
+    /*
+     * A process goes on with the sums of the same VM's earlier one, if that has ended. No VM is then
+     * forgotten, so it is for a file or a single result.
      */
     bool joins_restarts;
     char **domains; /* Processes that one of these words tells apart are not joined. */

@@ -74,3 +74,21 @@ record_during() {
         [[ $output == *"cut off"* ]]
     done
 }
+
+@test "a VM that restarts during a live why or stat is one VM" {
+    cd "$BATS_TEST_TMPDIR"
+    domain a
+    "$KVMPROF" why --connect "$uri" --duration 4 --format json >why.json 3>&- &
+    local why=$!
+    "$KVMPROF" stat --connect "$uri" --duration 4 --format json >stat.json 3>&- &
+    local stat=$!
+    sleep 1.5
+    kill "${pids[0]}"
+    wait "${pids[0]}" || :
+    pids=()
+    domain a
+    wait $why $stat
+    for file in why.json stat.json; do
+        jq -e "[.vms[].pid] == [${pids[0]}]" $file
+    done
+}
