@@ -1,4 +1,5 @@
 # A VM is one VM through restarts, restores and migration, each of which gives it a new process.
+# shellcheck disable=SC2154 # run sets stderr.
 load common
 load recordings
 
@@ -119,7 +120,7 @@ setup() {
 }
 
 @test "a range of time within one process says nothing of the others" {
-    for range in 0,2 2, 3,5; do
+    for range in 0,2 '2,' 3,5; do
         run -0 kvmprof report -i twice.data -d db1 --time $range
         [[ $output != *'several processes'* && $output != *gone* ]]
     done
