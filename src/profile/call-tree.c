@@ -59,8 +59,9 @@ static bool on_leaf(const Cursor *cursor)
 
 static void group_by_label(const Builder *builder, Cursor *cursors, size_t n_cursors)
 {
-    if (n_cursors > 1)
-        qsort(cursors, n_cursors, sizeof(Cursor), by_label);
+    if (!n_cursors)
+        return;
+    qsort(cursors, n_cursors, sizeof(Cursor), by_label);
     for (Cursor *at = cursors, *end = cursors + n_cursors; at < end;) {
         Group group = {.node.label = at->label, .cursors = at};
 

@@ -7,10 +7,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     g_autofree char *text = g_strndup(size ? (const char *)data : "", size);
     g_autofree char *cgroup = kp_cgroup_parse(text, size % 2);
-    g_autofree char *vm_cgroup = kp_cgroup_of_vm(cgroup);
-    g_autoptr(GArray) disks = kp_io_stat_parse(text);
     KpCgroupMounts mounts = kp_cgroup_mounts_parse(text);
 
+    g_free(kp_cgroup_of_vm(cgroup));
+    g_array_unref(kp_io_stat_parse(text));
     kp_cgroup_mounts_clear(&mounts);
     kp_cgroup_throttled_ns(text);
     kp_pressure_us(text);
