@@ -10,6 +10,8 @@
 
 #define MAX_RECORD_BYTES 65536
 #define UNPACKED_BYTES (4 * MAX_RECORD_BYTES)
+/* Over a year. perf.data has no checksums, and only damage takes a time this far past the rest. */
+#define MAX_LEAP_NS (UINT64_C(1) << 55)
 #define RECENT_THREADS 1024
 #define RUN_FIELDS (PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME)
 #define GROUP_WITH_IDS (PERF_FORMAT_GROUP | PERF_FORMAT_ID)
@@ -95,10 +97,15 @@ static inline uint32_t thread_of(Reader *reader, uint64_t pid_and_tid, bool in_g
     return recent->thread;
 }
 
+static inline uint64_t later_of(uint64_t last_time_ns, uint64_t time_ns)
+{
+    return time_ns - last_time_ns < MAX_LEAP_NS ? time_ns : last_time_ns;
+}
+
 static inline void commit_sample(Reader *reader, const KpSample *sample)
 {
     reader->n_samples++;
-    reader->last_time_ns = MAX(reader->last_time_ns, sample->time_ns);
+    reader->last_time_ns = later_of(reader->last_time_ns ?: sample->time_ns, sample->time_ns);
     kp_batch_commit(&reader->batch);
 }
 
@@ -180,7 +187,8 @@ static inline bool may_start_run(const Reader *reader, const KpPerfAttr *attr)
 
 /*
  * A ring holds long runs of one thread's samples, which need none of the lookups above. This reads
- * those after the record `first`, up to one that starts at `last`. Returns their bytes.
+ * those after the record `first` that are followed by another of the run, which starts by `last`.
+ * Returns their bytes.
  */
 static size_t read_run(Reader *reader, const KpPerfAttr *attr, const uint64_t *first,
                        size_t n_words, const uint64_t *last)
@@ -193,15 +201,17 @@ static size_t read_run(Reader *reader, const KpPerfAttr *attr, const uint64_t *f
     KpSample *start = kp_batch_next(&reader->batch), *sample = start;
     const KpSample *full = &reader->batch.samples[G_N_ELEMENTS(reader->batch.samples) - 1];
 
+    if (next > last || *next != head_word)
+        return 0;
     /* A guest's mode also depends on the upper bits of its address, and on whether that is 0. */
-    for (; sample < full && next <= last && *next == head_word && next[tid] == tid_word &&
-           next[id] == id_word && next[ip] >> 31 == upper && next[ip];
+    for (; sample < full && next + n_words <= last && next[n_words] == head_word &&
+           next[tid] == tid_word && next[id] == id_word && next[ip] >> 31 == upper && next[ip];
          next += n_words) {
         *sample = start[-1];
         sample->address = next[ip];
         sample->time_ns = next[1 + layout.time];
         sample->period = layout.period < 0 ? layout.fixed_period : next[1 + layout.period];
-        last_time_ns = MAX(last_time_ns, sample->time_ns);
+        last_time_ns = later_of(last_time_ns, sample->time_ns);
         sample++;
     }
     reader->last_time_ns = last_time_ns;
@@ -270,6 +280,22 @@ static const uint64_t *aligned_copy(Reader *reader, const uint8_t *body, size_t 
     return memcpy(reader->aligned, body, size_bytes);
 }
 
+static inline bool is_sound(Head head)
+{
+    return head.size >= sizeof(head) && head.type <= UINT16_MAX;
+}
+
+/* Bytes that are lost from a sample, or added to it, show only in the record that follows. */
+static inline bool is_followed_by_damage(const uint8_t *next, size_t size_bytes)
+{
+    Head head;
+
+    if (size_bytes < sizeof(head))
+        return false;
+    memcpy(&head, next, sizeof(head));
+    return !is_sound(head) && memcmp(next, KP_PERF_MAGIC, sizeof(head)) != 0;
+}
+
 /* Returns how many bytes it used: those of all whole records. */
 static size_t read_records(Reader *reader, const uint8_t *bytes, size_t size_bytes, bool unpacked)
 {
@@ -278,7 +304,7 @@ static size_t read_records(Reader *reader, const uint8_t *bytes, size_t size_byt
 
     for (; size_bytes - at >= sizeof(head); at += head.size) {
         memcpy(&head, bytes + at, sizeof(head));
-        reader->damaged |= head.size < sizeof(head) || head.type > UINT16_MAX;
+        reader->damaged |= !is_sound(head);
         if (head.size > size_bytes - at || reader->damaged || reader->skip_bytes)
             break;
 
@@ -287,6 +313,10 @@ static size_t read_records(Reader *reader, const uint8_t *bytes, size_t size_byt
         if (G_UNLIKELY(head.type != PERF_RECORD_SAMPLE)) {
             read_other(reader, &head, body, unpacked);
             continue;
+        }
+        if (G_UNLIKELY(is_followed_by_damage(body + body_bytes, size_bytes - at - head.size))) {
+            reader->damaged = true;
+            break;
         }
         const uint64_t *words = G_LIKELY((uintptr_t)body % sizeof(uint64_t) == 0)
                                     ? (const uint64_t *)body
@@ -336,6 +366,7 @@ static void send_ending(Reader *reader, bool whole, uint64_t offset)
     kp_perf_tasks_finish(reader->tasks);
     /* From 6.1, perf ends with each event's total, which counts the rings' losses again. */
     loss.lost_samples = MAX(reader->lost_in_rings, reader->lost_by_events);
+    loss.has_gap = reader->damaged;
     loss.throttles = reader->throttles;
     loss.time_ns = clock.time_ns = reader->last_time_ns;
     clock.last = whole;

@@ -119,6 +119,36 @@ Test(perf_data, cut_at_any_length_keeps_its_whole_samples)
     }
 }
 
+static uint64_t end_of(const GByteArray *file)
+{
+    g_auto(KpCapture) read = kp_capture();
+    uint64_t end_ns = 0;
+
+    kp_read_bytes(file->data, file->len, &read.sink, NULL);
+    KP_EACH_POINTER (const KpRecord, record, read.records)
+        if (record->kind_case == KP_RECORD__KIND_CLOCK)
+            end_ns = record->clock->time_ns;
+    return end_ns;
+}
+
+Test(perf_data, a_sample_that_lost_a_byte_or_leaps_years_ahead_does_not_set_the_end)
+{
+    g_autoptr(GByteArray) whole = piped_file_with(PERF_SAMPLE_TIME);
+    uint64_t body[] = {GUEST_IP, 0x200000001, 0};
+    size_t each = sizeof(struct perf_event_header) + sizeof(body), fifth = whole->len + 4 * each;
+
+    for (body[2] = 1001; body[2] <= 1008; body[2]++)
+        add_record(whole, PERF_RECORD_SAMPLE, PERF_RECORD_MISC_GUEST_KERNEL, body, sizeof(body));
+    for (size_t at = fifth + sizeof(struct perf_event_header); at < fifth + each; at++) {
+        g_autoptr(GByteArray) file = g_byte_array_new();
+
+        g_byte_array_remove_index(g_byte_array_append(file, whole->data, whole->len), at);
+        cr_assert_eq(end_of(file), 1004, "at %zu", at);
+    }
+    whole->data[fifth + each - 1] = 0x7f;
+    cr_assert_eq(end_of(whole), 1008);
+}
+
 Test(perf_data, a_sample_takes_nothing_from_the_one_before)
 {
     static const struct {
