@@ -10,6 +10,7 @@ void kp_set_file_error(GError **error, const char *action, const char *path)
 {
     int cause = errno;
     KpErrorCode code = KP_ERROR_FAILED;
+    bool is_output = g_str_equal(path, "-") && g_str_has_prefix(action, "write");
     const char *fix = "Check the path, and that it names a regular file.";
 
     if (cause == EACCES || cause == EPERM) {
@@ -24,7 +25,8 @@ void kp_set_file_error(GError **error, const char *action, const char *path)
         code = KP_ERROR_LIMIT;
         fix = "Raise the hard limit on open files (ulimit -Hn).";
     }
-    kp_fail(error, code, "cannot %s %s: %s\n%s", action, kp_shown(path), g_strerror(cause), fix);
+    kp_fail(error, code, "cannot %s %s: %s\n%s", action,
+            is_output ? "standard output" : kp_shown(path), g_strerror(cause), fix);
 }
 
 bool kp_pass_on(const GError *problem, GError **error)

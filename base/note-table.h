@@ -8,6 +8,8 @@
  *   {vm}       a VM's name; replaced by its alias
  *   {file}     a path that the user chose; replaced by FILE
  *   {private}  an error that may hold any name; left out
+ *
+ * Words such as <sample is|samples are> take the first form if the argument before them is 1.
  */
 KP_NOTE_ROW(ERROR, 1, "{error}")
 KP_NOTE_ROW(PRIVATE_ERROR, 1, "{private}")
@@ -54,7 +56,8 @@ KP_NOTE_ROW(NO_KERNEL_VARIABLES, 0,
             "guest stacks and tasks may be missing: its kernel does not name its variables\n"
             "Use a guest kernel that is built with CONFIG_KALLSYMS_ALL.")
 KP_NOTE_ROW(SNAPSHOTS_DROPPED, 1,
-            "{} samples lack their guest stack, task or exit: those came too fast, or at the same "
+            "{} <sample lacks its|samples lack their> guest stack, task or exit: those came too "
+            "fast, or at the same "
             "instant\nLower -F, or name fewer VMs.")
 KP_NOTE_ROW(
     STACKS_INFERRED, 0,
@@ -80,14 +83,16 @@ KP_NOTE_ROW(GUEST_CODE_WITHOUT_FILE, 0,
             "some of its user code is in no known file: a runtime compiled it, or it was gone "
             "before it could be read\n"
             "Have the runtime write a perf map, as node --perf-basic-prof does, or lower -F.")
-KP_NOTE_ROW(TOO_MANY_BUILD_IDS, 1,
-            "some functions of its programs have no names: only {} of their files are looked for\n"
-            "Narrow the report with --time, or give a .build-id tree with --debug-dir.")
+KP_NOTE_ROW(
+    TOO_MANY_BUILD_IDS, 1,
+    "some functions of its programs have no names: only {} of their files <is|are> looked for\n"
+    "Narrow the report with --time, or give a .build-id tree with --debug-dir.")
 KP_NOTE_ROW(TOO_MANY_TASKS, 0,
             "too many guest processes ran, and later ones have no names\n"
             "Record for a shorter time.")
 KP_NOTE_ROW(SAMPLES_NOT_UNWOUND, 1,
-            "{} samples lack their guest stack or their program's function: the worker that finds "
+            "{} <sample lacks its|samples lack their> guest stack or <its|their> program's "
+            "function: the worker that finds "
             "those fell behind or ended\nLower -F, or name fewer VMs.")
 KP_NOTE_ROW(WORKER_RESTARTED, 2, "some samples have no {}, until a new worker starts: {error}")
 KP_NOTE_ROW(PROGRAMS_GIVEN_UP, 0,
@@ -142,26 +147,34 @@ KP_NOTE_ROW(NO_DWARF, 4,
             "Unpack its debug package and give that with --debug-dir, or set DEBUGINFOD_URLS.")
 
 /* Reading and writing files */
-KP_NOTE_ROW(RECORDING_DAMAGED, 2,
-            "the recording is damaged: {} bytes were left out, the first at offset {}\n"
-            "All that is whole is shown, but names and settings that only those bytes had are "
-            "unknown from there on. Copy the file again if you have the original.")
-KP_NOTE_ROW(RECORDING_LACKS_CHUNKS, 1,
-            "{} chunks are missing from within the recording, and their samples with them\n"
-            "Copy the file again.")
 KP_NOTE_ROW(
-    RECORDING_CUT_OFF, 0,
-    "the recording is cut off: its recorder is still running, was killed or ran out of "
-    "space, or the copy is short\nThe rest is shown, but its last seconds may lack guest samples.")
+    RECORDING_DAMAGED, 2,
+    "the recording is damaged: {} <byte was|bytes were> left out, the first at offset {}\n"
+    "All that is whole is shown, but names, stacks and settings that only those bytes had are "
+    "unknown from there on. Copy the file again if you have the original.")
+KP_NOTE_ROW(RECORDING_LACKS_CHUNKS, 1,
+            "{} <chunk is|chunks are> missing from within the recording, and <its|their> samples "
+            "with <it|them>\n"
+            "Copy the file again.")
+KP_NOTE_ROW(RECORDING_CUT_OFF, 0,
+            "the recording is cut off: its recorder is still running, was killed or ran out of "
+            "space, or the copy is short\nWhat came before the cut was read, but its last seconds "
+            "may lack guest samples.")
 KP_NOTE_ROW(PERF_DATA_ENDS_EARLY, 2, "the file is {} at offset {}\nAll up to that point is shown.")
 KP_NOTE_ROW(PERF_DATA_LACKS_FEATURES, 0,
             "the file is cut off after its samples, where it names its events, programs and kind "
             "of host\nCopy it again: names may be missing, and an arm64 host's sides wrong.")
-KP_NOTE_ROW(SAMPLES_OF_NO_EVENT, 1, "{} samples fit none of the file's events\nThey are left out.")
+KP_NOTE_ROW(SAMPLES_OF_NO_EVENT, 1,
+            "{} <sample fits|samples fit> none of the file's events\n<It is|They are> left out.")
 KP_NOTE_ROW(SAMPLES_OF_NO_THREAD, 1,
-            "{} samples are of threads that the file does not describe\nThey are left out.")
+            "{} <sample is of a thread|samples are of threads> that the file does not "
+            "describe\n<It is|They are> left out.")
+KP_NOTE_ROW(SAMPLES_OF_UNKNOWN_VM, 1,
+            "the damage took the records that tell the VM of {} <sample|samples>\n<It counts|They "
+            "count> under the VM [unknown], which may stand for several VMs.")
 KP_NOTE_ROW(SAMPLES_OF_OTHER_EVENT, 2,
-            "there are also {} samples of {}\nEvents do not add up; report --event shows another.")
+            "the file also has {} <sample|samples> of {}\nEvents do not add up; report --event "
+            "shows another.")
 KP_NOTE_ROW(SAMPLES_OF_HOST_PROCESSES, 0,
             "the file also has samples of host processes, which are left out\n"
             "Name one with --domain, as COMMAND-PID, or read them with perf.")
@@ -175,10 +188,14 @@ KP_NOTE_ROW(EXPORT_SPANS_BOOTS, 1,
 /* Comparing with a baseline. Its own notes have been redacted before they are quoted. */
 KP_NOTE_ROW(BASELINE_NOTE, 1, "the baseline: {error}")
 KP_NOTE_ROW(BASELINE_VM_NOTE, 2, "the baseline: {vm}: {error}")
+KP_NOTE_ROW(COMPARISON_LACKS_SAMPLES, 3,
+            "the {} lost {} <sample|samples> and was throttled {} <time|times>, so functions are "
+            "compared by share\n"
+            "The budget still shows how the load changed. Record again with a lower -F.")
 KP_NOTE_ROW(
-    COMPARISON_LACKS_SAMPLES, 3,
-    "the {} lost {} samples and was throttled {} times, so functions are compared by share\n"
-    "The budget still shows how the load changed. Record again with a lower -F.")
+    COMPARISON_HAS_GAP, 1,
+    "the {} lost samples to damage, so functions are compared by share\n"
+    "The budget still shows how the load changed. Copy the file again if you have the original.")
 KP_NOTE_ROW(RESTARTS_JOINED, 0,
             "it ran as several processes, which are added up\n"
             "Give --domain 'NAME[PID]' for one of them.")

@@ -22,6 +22,21 @@ static const char *wording_of(const char *code, size_t n_args)
     return NULL;
 }
 
+/* Appends the wording up to its next placeholder, with one form of each <one|many>. */
+static const char *append_words(GString *text, const char *words, bool is_one)
+{
+    for (; *words && *words != '{'; words++) {
+        if (*words != '<') {
+            g_string_append_c(text, *words);
+            continue;
+        }
+        const char *form = (is_one ? words : strchr(words, '|')) + 1;
+        g_string_append_len(text, form, (gssize)strcspn(form, "|>"));
+        words = strchr(words, '>');
+    }
+    return words;
+}
+
 KpNoteRecord *kp_note_new(const char *code, const char *const *args, size_t n_args)
 {
     const char *rest = wording_of(code, n_args);
@@ -29,18 +44,17 @@ KpNoteRecord *kp_note_new(const char *code, const char *const *args, size_t n_ar
         return NULL;
 
     g_autoptr(GString) text = g_string_new(NULL);
+    rest = append_words(text, rest, false);
     for (size_t i = 0; i < n_args; i++) {
-        const char *placeholder = strchr(rest, '{');
-        bool has_lines =
-            g_str_has_prefix(placeholder, "{error}") || g_str_has_prefix(placeholder, "{private}");
+        bool has_lines = g_str_has_prefix(rest, "{error}") || g_str_has_prefix(rest, "{private}");
         g_autofree char *shown = has_lines ? g_strdup(args[i]) : kp_printable(args[i]);
 
-        g_string_append_printf(text, "%.*s%s", (int)(placeholder - rest), rest, shown);
-        rest = strchr(placeholder, '}') + 1;
+        g_string_append(text, shown);
+        rest = append_words(text, strchr(rest, '}') + 1, g_str_equal(args[i], "1"));
     }
 
     KpNoteRecord note = KP_NOTE_RECORD__INIT;
-    note.text = g_string_append(text, rest)->str;
+    note.text = text->str;
     note.code = (char *)code;
     note.args = (char **)args;
     note.n_args = n_args;

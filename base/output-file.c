@@ -167,16 +167,48 @@ static bool move_aside(int directory, const char *path, char **moved_aside, GErr
     return true;
 }
 
-int kp_output_file_create(const char *path, char **moved_aside, GError **error)
+static bool put_back(const KpOutputFile *file)
 {
-    KpAtomicFile file;
+    return file->moved_aside && renameat(file->directory, last_name(file->moved_aside),
+                                         file->directory, last_name(file->path)) == 0;
+}
 
-    if (!prepare(&file, path, error))
-        return file.fd;
-    if (!exists(file.directory, path) || move_aside(file.directory, path, moved_aside, error))
-        file.fd = create(&file, last_name(path), error);
-    close(file.directory);
-    return file.fd;
+bool kp_output_file_create(KpOutputFile *file, const char *path, GError **error)
+{
+    KpAtomicFile place;
+    bool is_needed = prepare(&place, path, error);
+
+    *file = (KpOutputFile){place.fd, place.directory, path};
+    if (is_needed && (!exists(file->directory, path) ||
+                      move_aside(file->directory, path, &file->moved_aside, error)))
+        file->fd = create(&place, last_name(path), error);
+    if (file->fd >= 0)
+        return true;
+    if (is_needed && !exists(file->directory, path))
+        put_back(file);
+    kp_output_file_close(file);
+    return false;
+}
+
+void kp_output_file_undo(const KpOutputFile *file)
+{
+    struct stat own, named;
+
+    /* A second recorder may have taken the name since. */
+    if (file->directory >= 0 && fstat(file->fd, &own) == 0 &&
+        fstatat(file->directory, last_name(file->path), &named, AT_SYMLINK_NOFOLLOW) == 0 &&
+        own.st_dev == named.st_dev && own.st_ino == named.st_ino && !put_back(file))
+        unlinkat(file->directory, last_name(file->path), 0);
+}
+
+void kp_output_file_close(KpOutputFile *file)
+{
+    if (file->fd >= 0)
+        close(file->fd);
+    if (file->directory >= 0)
+        close(file->directory);
+    g_free(file->moved_aside);
+    *file = (KpOutputFile){.fd = -1, .directory = -1};
 }
 
 bool kp_atomic_file_open(KpAtomicFile *file, const char *path, GError **error)

@@ -38,6 +38,7 @@ const char *kp_mode_name(KpMode mode);
 
 /* "vcpu", "emulator", "io" or "vhost"; NULL for one that a later release added. */
 const char *kp_role_name(KpRole role);
+#define KP_UNKNOWN_ROLE ((KpRole)INT32_MAX)
 
 static inline bool kp_mode_is_guest(KpMode mode)
 {
@@ -93,6 +94,9 @@ struct KpSink {
 /* These do nothing with a NULL sink. */
 void kp_sink_record(KpSink *sink, const KpRecord *record);
 void kp_sink_samples(KpSink *sink, const KpSample *samples, size_t n_samples);
+
+/* The VM that gets the samples whose own VM a damaged recording no longer tells. */
+#define KP_UNKNOWN_VM_NAME "[unknown]"
 
 /* Wraps a message in a KpRecord and sends it: KP_SINK_SEND(sink, VM, vm, &vm_record). */
 #define KP_SINK_SEND(sink, KIND, member, message)                                                  \

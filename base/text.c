@@ -100,3 +100,8 @@ const char *kp_intern(const char *text)
     g_mutex_unlock(&lock);
     return text;
 }
+
+const char *kp_counted(uint64_t count, const char *noun)
+{
+    return kp_format("%" G_GUINT64_FORMAT " %s%s", count, noun, count == 1 ? "" : "s");
+}

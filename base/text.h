@@ -3,6 +3,7 @@
 
 #include <glib.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <wchar.h>
 
 /* False for control and format characters, and for those that end a line. */
@@ -21,6 +22,9 @@ const char *kp_temporary(char *text);
 #define kp_format(...) kp_temporary(g_strdup_printf(__VA_ARGS__))
 /* As kp_printable(), in wide characters. What the locale cannot show becomes \uNNNN. */
 wchar_t *kp_displayable(const char *text);
+
+/* "1 sample" or "2 samples", for a noun whose plural adds an s. It lasts as kp_temporary() says. */
+const char *kp_counted(uint64_t count, const char *noun);
 
 /* Frees `text`, and returns a copy that lasts as long as `strings`. NULL becomes "". */
 const char *kp_strings_take(GStringChunk *strings, char *text);

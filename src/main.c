@@ -50,8 +50,10 @@ static bool run_command(char **argv, GError **error)
         if (g_str_equal(argv[0], commands[i]->name)) {
             g_auto(KpOptions) options = {0};
 
-            return kp_options_parse(&options, commands[i], argv, error) &&
-                   commands[i]->run(&options, error);
+            if (!kp_options_parse(&options, commands[i], argv, error))
+                return false;
+            kp_fit_advice_on_memory(commands[i], &options);
+            return commands[i]->run(&options, error);
         }
     }
 

@@ -75,8 +75,8 @@ static void warn(Run *run)
         kp_warn_of_notes(notes, vm->name, run->warned);
     }
     if (totals->options.slow_exit_ns && totals->sum.exits.lost_slow)
-        kp_warn(kp_format("%" PRIu64 " slow exits came too fast to be logged\nRaise --slower-than.",
-                          totals->sum.exits.lost_slow));
+        kp_warn(kp_format("%s came too fast to be logged\nRaise --slower-than.",
+                          kp_counted(totals->sum.exits.lost_slow, "slow exit")));
 }
 
 static void show(Run *run)

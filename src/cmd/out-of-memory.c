@@ -3,19 +3,25 @@
 #include <errno.h>
 #include <signal.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "base/error.h"
+#include "base/sudden-end.h"
 
 #define TRIAL_BYTES (64 << 20)
 
-static void end_for_lack_of_memory(void)
-{
-    static const char text[] = "kvmprof: out of memory\nChoose fewer VMs with --domain or less "
-                               "time with --time, or raise the limit on memory.\n";
+static const char *message_to_show = "out of memory\nRaise the limit on memory.";
 
-    G_GNUC_UNUSED ssize_t written = write(STDERR_FILENO, text, sizeof(text) - 1);
-    _Exit(EXIT_FAILURE);
+void kp_fit_advice_on_memory(const KpCommand *command, const KpOptions *options)
+{
+    bool reads_file = command->option_sets & KP_OPT_INPUT &&
+                      (options->input_path || !(command->option_sets & KP_OPT_HOST));
+
+    if (reads_file)
+        message_to_show = "out of memory\nChoose fewer VMs with --domain or less time with --time, "
+                          "or raise the limit on memory.";
+    else if (command->option_sets & KP_OPT_DOMAIN)
+        message_to_show =
+            "out of memory\nChoose fewer VMs with --domain, or raise the limit on memory.";
 }
 
 /* GLib tells of a failed allocation only by a fatal message, after which it would abort. */
@@ -24,7 +30,7 @@ static void on_log_message(const char *domain, GLogLevelFlags level, const char 
 {
     if (level & G_LOG_LEVEL_ERROR &&
         (strstr(message, KP_OUT_OF_MEMORY) || strstr(message, "creating thread")))
-        end_for_lack_of_memory();
+        kp_end_suddenly(message_to_show);
     g_log_default_handler(domain, level, message, data);
 }
 
@@ -36,7 +42,7 @@ static void on_crash(int number)
 {
     if (errno == ENOMEM || mmap(NULL, TRIAL_BYTES, PROT_READ | PROT_WRITE,
                                 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED)
-        end_for_lack_of_memory();
+        kp_end_suddenly(message_to_show);
     signal(number, SIG_DFL);
     raise(number);
 }

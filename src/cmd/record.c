@@ -47,12 +47,12 @@ static void print_totals(const Recording *recording)
     const KpRecorder *recorder = recording->recorder;
     g_autofree char *size = g_format_size_full(recorder->size_bytes, G_FORMAT_SIZE_IEC_UNITS);
 
-    fprintf(stderr, "%" PRIu64 " samples in %.1f s, %s", recorder->samples,
+    fprintf(stderr, "%s in %.1f s, %s", kp_counted(recorder->samples, "sample"),
             kp_share(kp_now_ns() - recording->start_ns, KP_NS_PER_S), size);
     if (recorder->lost_samples)
         fprintf(stderr, ", %" PRIu64 " lost", recorder->lost_samples);
     if (recorder->throttles)
-        fprintf(stderr, ", throttled %" PRIu64 " times", recorder->throttles);
+        fprintf(stderr, ", throttled %s", kp_counted(recorder->throttles, "time"));
 }
 
 static bool tick(void *data, bool last, GError **error)
@@ -76,13 +76,25 @@ static bool tick(void *data, bool last, GError **error)
 
 static void print_summary(const Recording *recording, const char *path)
 {
-    const char *moved_aside = recording->recorder->moved_aside;
+    const char *moved_aside = recording->recorder->file.moved_aside;
 
-    fprintf(stderr, "Wrote %s: ", kp_shown(path));
+    fprintf(stderr, "Wrote %s: ", g_str_equal(path, "-") ? "to standard output" : kp_shown(path));
     print_totals(recording);
     fputs(".\n", stderr);
     if (moved_aside)
         fprintf(stderr, "The earlier file is now %s.\n", kp_shown(moved_aside));
+}
+
+static bool give_up(const KpRecorder *recorder, GError **error)
+{
+    const char *kept = kp_recorder_give_up(recorder);
+
+    if (kept && error) {
+        g_autofree char *message = (*error)->message;
+
+        (*error)->message = g_strconcat(message, "\n", kept, NULL);
+    }
+    return false;
 }
 
 static bool run(const KpOptions *options, GError **error)
@@ -120,7 +132,7 @@ static bool run(const KpOptions *options, GError **error)
     recording.live = live;
     recording.start_ns = kp_now_ns();
     if (!live || !kp_recorder_flush(recorder, error) || !kp_ticker_run(&ticker, error))
-        return false;
+        return give_up(recorder, error);
     print_summary(&recording, path);
     return true;
 }

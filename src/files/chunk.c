@@ -227,7 +227,7 @@ static bool send_record(KpCursor packed, KpSink *sink)
     return true;
 }
 
-static bool send_entries(Reader reader, bool with_repeated, KpSink *sink)
+static bool send_entries(Reader reader, KpSink *repeats, KpSink *sink)
 {
     KpBatch batch;
     bool ok = !reader.cursor.malformed;
@@ -245,27 +245,38 @@ static bool send_entries(Reader reader, bool with_repeated, KpSink *sink)
         }
         KpCursor packed = kp_take_part(&reader.cursor);
         ok = !packed.malformed;
-        if (ok && (tag == TAG_RECORD || (tag == TAG_REPEATED_RECORD && with_repeated))) {
+        if (ok && (tag == TAG_RECORD || (tag == TAG_REPEATED_RECORD && repeats))) {
             kp_batch_flush(&batch);
-            ok = send_record(packed, sink);
+            ok = send_record(packed, tag == TAG_RECORD ? sink : repeats);
         }
     }
     kp_batch_flush(&batch);
     return ok;
 }
 
-bool kp_chunk_read(KpCursor contents, KpStackReader *stacks, bool with_repeated, KpSink *sink)
+bool kp_chunk_read(KpCursor contents, KpStackReader *stacks, KpSink *repeats, KpSink *sink)
 {
     kp_stack_reader_take(stacks, &contents);
-    return send_entries((Reader){contents, stacks}, with_repeated, sink);
+    return send_entries((Reader){contents, stacks}, repeats, sink);
 }
 
-bool kp_chunk_read_version_1(const uint64_t *contents, size_t size_bytes, bool with_repeated,
+bool kp_chunk_preview(KpCursor contents, KpSink *repeats, KpSink *sink)
+{
+    bool has_stacks = kp_stacks_pass_over(&contents);
+    KpStackReader none;
+
+    kp_stack_reader_init(&none);
+    send_entries((Reader){contents, &none}, repeats, sink);
+    kp_stack_reader_clear(&none);
+    return has_stacks;
+}
+
+bool kp_chunk_read_version_1(const uint64_t *contents, size_t size_bytes, KpSink *repeats,
                              KpSink *sink)
 {
     if (size_bytes < sizeof(uint64_t) || contents[0] >= size_bytes / sizeof(uint64_t))
         return false;
     KpCursor entries = {(const uint8_t *)(contents + 1 + contents[0]),
                         (const uint8_t *)contents + size_bytes};
-    return send_entries((Reader){entries, NULL, contents + 1, contents[0]}, with_repeated, sink);
+    return send_entries((Reader){entries, NULL, contents + 1, contents[0]}, repeats, sink);
 }

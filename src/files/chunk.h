@@ -37,9 +37,11 @@ void kp_chunk_writer_clear(KpChunkWriter *writer);
 
 /*
  * Sends the contents that follow a chunk's number to the sink. False if they are malformed, after
- * sending what came before.
+ * sending what came before. Repeated records go to `repeats`, which may be NULL.
  */
-bool kp_chunk_read(KpCursor contents, KpStackReader *stacks, bool with_repeated, KpSink *sink);
+bool kp_chunk_read(KpCursor contents, KpStackReader *stacks, KpSink *repeats, KpSink *sink);
+/* The same out of turn, so the samples lack their stacks. Returns whether the recording has any. */
+bool kp_chunk_preview(KpCursor contents, KpSink *repeats, KpSink *sink);
 /* The same for all of a chunk of format version 1, which has each sample's callers in full. */
-bool kp_chunk_read_version_1(const uint64_t *contents, size_t size_bytes, bool with_repeated,
+bool kp_chunk_read_version_1(const uint64_t *contents, size_t size_bytes, KpSink *repeats,
                              KpSink *sink);

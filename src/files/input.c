@@ -16,20 +16,12 @@ static bool starts_like(const KpStream *stream, const char *magic)
     return memcmp(stream->bytes, magic, MIN(stream->size_bytes, strlen(magic))) == 0;
 }
 
-/* A recording whose own magic is damaged still has its first chunk's. */
-static bool has_first_chunk(const KpStream *stream)
-{
-    return stream->size_bytes >= sizeof(KpRecordingHeader) + sizeof(KpChunkHeader) &&
-           memcmp(stream->bytes + sizeof(KpRecordingHeader), KP_CHUNK_MAGIC,
-                  strlen(KP_CHUNK_MAGIC)) == 0;
-}
-
 static bool read_any_format(KpStream *stream, KpSink *sink, GError **error)
 {
-    kp_stream_need(stream, sizeof(KpRecordingHeader) + sizeof(KpChunkHeader));
+    kp_stream_need(stream, sizeof(KpRecordingHeader));
     if (!stream->size_bytes)
         return kp_fail(error, KP_ERROR_MALFORMED, "it is empty\nMake one with kvmprof record.");
-    if (starts_like(stream, KP_RECORDING_MAGIC) || has_first_chunk(stream))
+    if (starts_like(stream, KP_RECORDING_MAGIC))
         return kp_recording_read(stream, sink, error);
     if (starts_like(stream, KP_PERF_MAGIC))
         return kp_perf_data_read(stream, sink, error);
@@ -40,6 +32,8 @@ static bool read_any_format(KpStream *stream, KpSink *sink, GError **error)
         starts_like(stream, "\xfd"
                             "7zXZ"))
         return kp_fail(error, KP_ERROR_MALFORMED, "it is a compressed file\nUnpack it first.");
+    if (kp_recording_has_chunk(stream))
+        return kp_recording_read(stream, sink, error);
     return kp_fail(error, KP_ERROR_MALFORMED,
                    "it is neither a recording nor a perf.data file\n"
                    "Give a file that kvmprof record or perf kvm record wrote.");
@@ -91,6 +85,7 @@ KpInput *kp_input_open(const char *path, bool is_read_again, GError **error)
 bool kp_input_send(KpInput *input, KpSink *sink, GError **error)
 {
     g_auto(KpStream) stream = {.fd = input->fd, .copy = input->copy};
+    const char *name = g_str_equal(input->path, "-") ? "standard input" : input->path;
 
     if (input->was_read) {
         stream = (KpStream){.fd = input->copy ? fileno(input->copy) : input->fd};
@@ -101,13 +96,12 @@ bool kp_input_send(KpInput *input, KpSink *sink, GError **error)
     if (stream.read_errno) {
         g_clear_error(error);
         errno = stream.read_errno;
-        return kp_fail_file(error, "read", input->path);
+        return kp_fail_file(error, "read", name);
     }
     if (ok && stream.copy && (fflush(stream.copy) != 0 || ferror(stream.copy)))
         return kp_fail_file(error, "keep a copy of the pipe in", P_tmpdir);
     if (!ok)
-        g_prefix_error(error, "cannot read %s: ",
-                       g_str_equal(input->path, "-") ? "standard input" : kp_shown(input->path));
+        g_prefix_error(error, "cannot read %s: ", kp_shown(name));
     return ok;
 }
 

@@ -32,5 +32,7 @@ typedef struct {
 /* Both headers have 12 bytes before their checksum. */
 uint32_t kp_header_crc(const void *header);
 
+/* For a file that starts like no known kind: whether a chunk starts in its first few MiB. */
+bool kp_recording_has_chunk(KpStream *stream);
 /* See kp_input_read(). */
 bool kp_recording_read(KpStream *stream, KpSink *sink, GError **error);

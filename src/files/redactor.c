@@ -116,6 +116,8 @@ static const char *alias_of(KpRedactor *redactor, Rule kind, const char *name)
     GHashTable *aliases = redactor->aliases[kind];
     char *alias = g_hash_table_lookup(aliases, name);
 
+    if (g_str_equal(name, KP_UNKNOWN_VM_NAME))
+        return KP_UNKNOWN_VM_NAME;
     if (!alias) {
         guint number = g_hash_table_size(aliases) + 1;
 

@@ -226,6 +226,32 @@ void kp_stack_reader_take(KpStackReader *reader, KpCursor *cursor)
         take_stack(reader, cursor, &last_address);
 }
 
+static void pass_over_stack(KpCursor *cursor)
+{
+    size_t depth = kp_take_up_to(cursor, KP_MAX_CALLERS);
+
+    depth += kp_take_up_to(cursor, KP_MAX_CALLERS);
+    size_t n_shared = kp_take_up_to(cursor, depth);
+    if (n_shared)
+        kp_take_number(cursor);
+    for (size_t i = n_shared; i < depth; i++)
+        if (!kp_take_number(cursor))
+            kp_take_number(cursor);
+    kp_take_number(cursor);
+}
+
+bool kp_stacks_pass_over(KpCursor *cursor)
+{
+    kp_take_number(cursor);
+    uint64_t first_stack = kp_take_number(cursor);
+    kp_take_number(cursor);
+    size_t n_stacks = kp_take_up_to(cursor, MAX_STACKS);
+
+    for (size_t i = 0; i < n_stacks && !cursor->malformed; i++)
+        pass_over_stack(cursor);
+    return first_stack || n_stacks;
+}
+
 void kp_stack_reader_clear(KpStackReader *reader)
 {
     g_array_unref(reader->stacks);

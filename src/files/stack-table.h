@@ -51,4 +51,6 @@ typedef struct {
 void kp_stack_reader_init(KpStackReader *reader);
 /* Takes the stacks that a chunk adds. That may move all callers in memory. */
 void kp_stack_reader_take(KpStackReader *reader, KpCursor *cursor);
+/* Passes over those stacks instead. Returns whether the table has any by then. */
+bool kp_stacks_pass_over(KpCursor *cursor);
 void kp_stack_reader_clear(KpStackReader *reader);

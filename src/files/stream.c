@@ -9,6 +9,8 @@ bool kp_stream_need(KpStream *stream, size_t size_bytes)
 {
     if (stream->size_bytes >= size_bytes)
         return true;
+    if (stream->has_ended)
+        return false;
     if (stream->size_bytes)
         memmove(stream->buffer, stream->bytes, stream->size_bytes);
     if (stream->capacity_bytes < size_bytes) {
@@ -25,7 +27,8 @@ bool kp_stream_need(KpStream *stream, size_t size_bytes)
             continue;
         if (got < 0)
             stream->read_errno = errno;
-        if (got <= 0)
+        stream->has_ended = got <= 0;
+        if (stream->has_ended)
             return false;
         if (stream->copy)
             fwrite(stream->buffer + stream->size_bytes, 1, got, stream->copy);

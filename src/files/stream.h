@@ -13,6 +13,7 @@ typedef struct {
     size_t size_bytes;
     uint64_t offset; /* Of `bytes` in the file. */
     int read_errno;
+    bool has_ended; /* Nothing more is read, even if the file grows. */
     uint8_t *buffer;
     size_t capacity_bytes;
 } KpStream;

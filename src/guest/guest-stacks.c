@@ -189,9 +189,9 @@ static bool has_room_for(Guest *guest)
         return stacks->n_workers - stacks->n_loaded < FEW_WORKERS;
 
     g_autofree char *problem =
-        g_strdup_printf("with this host's memory they are read from at most %u VMs at once\n"
+        g_strdup_printf("with this host's memory they are read from at most %s at once\n"
                         "Name fewer with --domain.",
-                        stacks->options.max_guests);
+                        kp_counted(stacks->options.max_guests, "VM"));
     if (!guest->was_turned_away)
         note_missing(stacks, guest->vm, problem);
     guest->was_turned_away = true;

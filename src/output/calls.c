@@ -72,10 +72,10 @@ static char *fill(const KpPaths *paths, const KpVmPaths *vm, const void *data, G
                         });
     }
     if (!nodes->len)
-        return g_strdup_printf("%" PRIu64 " samples, and nothing to show", vm->amount.samples);
-    return g_strdup_printf("%" PRIu64 " samples; under each function are its %s, down to %g%%",
-                           vm->amount.samples, query->callers ? "callers" : "callees",
-                           100 * query->min_share);
+        return g_strdup_printf("%s, and nothing to show", kp_counted(vm->amount.samples, "sample"));
+    return g_strdup_printf("%s; under each function are its %s, down to %g%%",
+                           kp_counted(vm->amount.samples, "sample"),
+                           query->callers ? "callers" : "callees", 100 * query->min_share);
 }
 
 GArray *kp_calls_rows(const KpPaths *paths, const KpVmPaths *vm, const KpCallQuery *query,

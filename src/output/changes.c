@@ -150,8 +150,7 @@ void kp_changes_write(const KpPaths *paths, const KpJudged *baseline, const KpJu
 
     kp_json_put(document, "unit", kp_json_text(unit_of(paths)->name));
     kp_json_put(document, "baseline_duration_s", kp_json_seconds(paths->baseline->duration_ns));
-    kp_json_put(document, "baseline_lost_samples",
-                kp_json_count(paths->baseline->totals->sum.lost_samples));
+    kp_json_put(document, "baseline_lost_samples", kp_json_count(paths->baseline->lost_samples));
     kp_json_put(document, "baseline_throttles",
                 kp_json_count(paths->baseline->totals->sum.throttles));
     kp_vm_tables_write(&tables, paths, format, document, out);

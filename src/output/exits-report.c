@@ -62,7 +62,7 @@ static void write_heading(const KpVmRecord *vm, const char *name, const KpVmExit
         fprintf(out, " (%s)", instance);
     if (!kp_vm_state_is_running(state))
         fprintf(out, ", now %s", state);
-    fprintf(out, ": %" PRIu64 " exits in %s, %.0f a second", sum.count,
+    fprintf(out, ": %s in %s, %.0f a second", kp_counted(sum.count, "exit"),
             kp_temporary(kp_ns_text(totals->duration_ns)),
             totals->duration_ns ? kp_exits_rate(sum.count, totals) : 0);
     if (span->timed && sum.handling_ns != KP_UNKNOWN && totals->duration_ns)

@@ -171,7 +171,7 @@ static json_object *run_json(const KpReading *reading)
     kp_json_put(object, "event", kp_html_text(named->event));
     kp_json_put(object, "clock", json_object_new_boolean(kp_event_is_clock(named->event)));
     kp_json_put(object, "stacks", json_object_new_boolean(run->has_stacks));
-    kp_json_put(object, "lost_samples", kp_json_count(named->totals->sum.lost_samples));
+    kp_json_put(object, "lost_samples", kp_json_count(named->lost_samples));
     kp_json_add_estimates(object, named->totals);
     return object;
 }

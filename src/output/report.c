@@ -87,12 +87,16 @@ static void write_run(const KpNamedProfile *named, FILE *out)
 
     KP_EACH (const KpVmProfile, vm, named->vms)
         n_samples += kp_total_samples(vm);
-    fprintf(out, "%" PRIu64 " samples of %s", n_samples, event);
+    fprintf(out, "%s of %s", kp_counted(n_samples, "sample"), event);
     if (named->duration_ns != KP_UNKNOWN)
         fprintf(out, " in %s", duration);
-    fprintf(out, ", %" PRIu64 " lost", named->totals->sum.lost_samples);
+    if (named->lost_samples != KP_UNKNOWN || named->totals->sum.lost_samples)
+        fprintf(out, ", %" PRIu64 " lost", named->totals->sum.lost_samples);
+    if (named->lost_samples == KP_UNKNOWN)
+        fputs(", an unknown number lost to damage", out);
     if (named->totals->sum.throttles)
-        fprintf(out, ", throttled %" PRIu64 " times by the kernel", named->totals->sum.throttles);
+        fprintf(out, ", throttled %s by the kernel",
+                kp_counted(named->totals->sum.throttles, "time"));
     fputc('\n', out);
 }
 
@@ -159,7 +163,7 @@ static void write_modes(const KpNamedProfile *named, const KpVmProfile *vm, FILE
     static const char *const labels[] = {"guest kernel", "guest user", "host kernel", "host user"};
     const KpRunRecord *run = named->record_index->run;
 
-    fprintf(out, "  %" PRIu64 " samples", kp_total_samples(vm));
+    fprintf(out, "  %s", kp_counted(kp_total_samples(vm), "sample"));
     for (KpMode mode = 0; mode < KP_MODE_UNKNOWN && vm->weight && !vm->samples[KP_MODE_UNKNOWN];
          mode++) {
         bool is_left_out = mode >= KP_MODE_HOST_KERNEL ? run->guest_only : run->host_only;
@@ -372,7 +376,7 @@ void kp_report_write_json(const KpNamedProfile *named, const KpRowQuery *query,
     kp_json_put(document, "event", kp_json_text(named->event));
     kp_json_put(document, "events", events_json(named));
     kp_json_put(document, "duration_s", kp_json_seconds(named->duration_ns));
-    kp_json_put(document, "lost_samples", kp_json_count(named->totals->sum.lost_samples));
+    kp_json_put(document, "lost_samples", kp_json_count(named->lost_samples));
     kp_json_put(document, "throttles", kp_json_count(named->totals->sum.throttles));
     kp_json_put_run_notes(document, named->notes);
 

@@ -10,7 +10,7 @@ void kp_vm_tables_write(const KpVmTables *tables, const KpPaths *paths, KpFormat
 
     kp_json_put(document, "duration_s", kp_json_seconds(paths->profile->duration_ns));
     kp_json_put(document, "event", kp_json_text(paths->profile->event));
-    kp_json_put(document, "lost_samples", kp_json_count(paths->profile->totals->sum.lost_samples));
+    kp_json_put(document, "lost_samples", kp_json_count(paths->profile->lost_samples));
     kp_json_put(document, "throttles", kp_json_count(paths->profile->totals->sum.throttles));
     kp_json_put_run_notes(document, paths->profile->notes);
     if (format == KP_FORMAT_JSON)

@@ -255,9 +255,10 @@ static void write_headline(const GPtrArray *vms, const KpHostDiagnosis *host, FI
         n_unjudged += vm->cause->condition == KP_UNJUDGED && g_hash_table_add(unjudged, original);
     }
     if (n_victims)
-        fprintf(out, "%u of %u VMs %s held up.", n_victims, n_vms, n_victims > 1 ? "are" : "is");
+        fprintf(out, "%u of %s %s held up.", n_victims, kp_counted(n_vms, "VM"),
+                n_victims > 1 ? "are" : "is");
     else if (n_unjudged)
-        fprintf(out, "%u of %u VMs cannot be judged.", n_unjudged, n_vms);
+        fprintf(out, "%u of %s cannot be judged.", n_unjudged, kp_counted(n_vms, "VM"));
     else
         fputs("Nothing that was checked holds a VM up.", out);
     if (culprits->len)

@@ -225,7 +225,7 @@ static void write_threads(const KpDiagnosis *vm, size_t limit, FILE *out)
         (KpTable){(KpColumn *)columns->data, columns->len, rows->data, rows->len, sizeof(KpWhyRow)},
         limit, "  ", out);
     if (limit && rows->len > limit)
-        fprintf(out, "  and %zu idler threads\n", rows->len - limit);
+        fprintf(out, "  and %s\n", kp_counted(rows->len - limit, "idler thread"));
 }
 
 static void write_waits(const KpDiagnosis *vm, FILE *out)

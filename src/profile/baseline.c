@@ -73,6 +73,8 @@ static KpNoteRecord *why_no_rate(const KpNamedProfile *named, const char *which)
 {
     const KpTotals *totals = named->totals;
 
+    if (named->lost_samples == KP_UNKNOWN)
+        return KP_NOTE_NEW(COMPARISON_HAS_GAP, which);
     if (lacks_samples(named))
         return KP_NOTE_NEW(COMPARISON_LACKS_SAMPLES, which, KP_DECIMAL(totals->sum.lost_samples),
                            KP_DECIMAL(totals->sum.throttles));

@@ -175,6 +175,7 @@ static void on_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
 
     if (profile->error || !has_room(profile, n_samples))
         return;
+    profile->had_samples = true;
     pending.n_entries = pending.n_requests = pending.n_key_words = 0;
     for (const KpSample *sample = samples; sample < samples + n_samples; sample++) {
         if (!is_counted(profile, sample))
@@ -277,6 +278,9 @@ static void on_record(KpSink *sink, const KpRecord *record)
         break;
     case KP_RECORD__KIND_THREAD:
         add_thread(profile, record->thread);
+        break;
+    case KP_RECORD__KIND_LOSS:
+        profile->has_gap |= record->loss->has_gap;
         break;
     case KP_RECORD__KIND_NOTE:
         kp_notes_add(profile->notes, record->note);

@@ -92,6 +92,8 @@ typedef struct {
     const char *event;
     uint64_t duration_ns;                  /* KP_UNKNOWN if the samples have no times. */
     uint64_t event_samples[UINT8_MAX + 1]; /* Of every event, by its index in the run. */
+    uint64_t lost_samples;                 /* KP_UNKNOWN if damage to the file took some. */
+    bool had_samples;                      /* Before the filters. */
     KpNotes *notes;
     GArray *vms;       /* KpVmProfile, heaviest first. */
     GPtrArray *frames; /* KpFrame */
@@ -172,6 +174,8 @@ typedef struct {
     size_t max_bytes;      /* Of those two. */
     unsigned step_bits; /* A group of weights has the step in these bits, and the origin above. */
 
+    bool has_gap;
+    bool had_samples;
     uint64_t n_strays; /* Samples of threads that had no record. */
     uint64_t event_samples[UINT8_MAX + 1];
 } KpProfile;

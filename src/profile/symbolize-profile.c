@@ -543,6 +543,8 @@ static KpNamedProfile *describe_run(const KpProfile *profile)
         .resolver = profile->resolver,
         .event = profile->event < run->n_events ? run->events[profile->event] : NULL,
         .duration_ns = span.to_ns > span.from_ns ? span.to_ns - span.from_ns : KP_UNKNOWN,
+        .lost_samples = profile->has_gap ? KP_UNKNOWN : profile->totals->sum.lost_samples,
+        .had_samples = profile->had_samples,
         .notes = kp_notes_new(NULL),
         .vms = kp_array_new(sizeof(KpVmProfile), clear_vm_profile),
         .frames = g_ptr_array_new(),

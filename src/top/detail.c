@@ -30,7 +30,7 @@ static char *summary_of(const KpNamedProfile *named, const KpVmProfile *vm)
     const KpRunRecord *run = named->record_index->run;
     GString *text = g_string_new(NULL);
 
-    g_string_printf(text, "%" PRIu64 " samples of %s", kp_total_samples(vm), named->event);
+    g_string_printf(text, "%s of %s", kp_counted(kp_total_samples(vm), "sample"), named->event);
     if (run->guest_only || run->host_only)
         g_string_append(text, run->guest_only ? ", only in the guest" : ", only in the host");
     else if (vm->weight && !vm->samples[KP_MODE_UNKNOWN])

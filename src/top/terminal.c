@@ -7,6 +7,7 @@
 
 #include "base/containers.h"
 #include "base/sources.h"
+#include "base/sudden-end.h"
 
 #define ESCAPE_WAIT_MS 50
 #define CONTROL_L 12
@@ -34,6 +35,14 @@ static void on_fatal_signal(int number)
         endwin();
     raise(number);
 }
+
+static const char *on_sudden_end(G_GNUC_UNUSED KpLastStep *step)
+{
+    endwin();
+    return NULL;
+}
+
+static KpLastStep restoring = {on_sudden_end};
 
 static gunichar special_key(wint_t code)
 {
@@ -114,6 +123,7 @@ KpTerminal *kp_terminal_open(KpKeyFunc on_key, void *data)
         return NULL;
     KpTerminal *terminal = KP_NEW((KpTerminal){screen, on_key, data});
     owner = getpid();
+    kp_last_step_add(&restoring);
     for (size_t i = 0; i < G_N_ELEMENTS(fatal_signals); i++)
         sigaction(fatal_signals[i], &fatal, &terminal->earlier[i]);
 
@@ -162,6 +172,7 @@ void kp_terminal_close(KpTerminal *terminal)
     g_clear_pointer(&terminal->key_watch, kp_source_stop);
     kp_source_stop(terminal->size_watch);
     endwin();
+    kp_last_step_remove(&restoring);
     owner = 0;
     for (size_t i = 0; i < G_N_ELEMENTS(fatal_signals); i++)
         sigaction(fatal_signals[i], &terminal->earlier[i], NULL);

@@ -54,7 +54,7 @@ static void draw_node(const GArray *cpus, uint32_t node, KpCanvas *canvas)
         }
     }
     kp_canvas_printf(canvas, KP_STYLE_KEY, "NUMA node %u", node);
-    kp_canvas_printf(canvas, KP_STYLE_FAINT, "  %.1f of %u CPUs busy", busy, count);
+    kp_canvas_printf(canvas, KP_STYLE_FAINT, "  %.1f of %s busy", busy, kp_counted(count, "CPU"));
     kp_canvas_end_row(canvas, KP_STYLE_PLAIN);
 }
 

@@ -22,7 +22,7 @@ static void read_chunk(const uint8_t *data, size_t size, KpSink *sink)
 {
     g_autofree uint64_t *contents = g_malloc(size + 1);
 
-    kp_chunk_read_version_1(memcpy(contents, data, size), size, true, sink);
+    kp_chunk_read_version_1(memcpy(contents, data, size), size, sink, sink);
 }
 
 /* The same for version 2, whose chunks build on each other: each is a length and its contents. */
@@ -31,8 +31,12 @@ static void read_chunks(KpCursor chunks, KpSink *sink)
     KpStackReader stacks;
 
     kp_stack_reader_init(&stacks);
-    while (!chunks.malformed && chunks.at < chunks.end)
-        kp_chunk_read(kp_take_part(&chunks), &stacks, true, sink);
+    while (!chunks.malformed && chunks.at < chunks.end) {
+        KpCursor chunk = kp_take_part(&chunks);
+
+        kp_chunk_preview(chunk, NULL, NULL);
+        kp_chunk_read(chunk, &stacks, sink, sink);
+    }
     kp_stack_reader_clear(&stacks);
 }
 

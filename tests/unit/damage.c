@@ -1,5 +1,7 @@
 /* What a recording still gives after a part of it is lost. */
-#include "tests/unit/test.h"
+#include "tests/unit/limit.h"
+
+#include <inttypes.h>
 
 #include "src/files/recorder.h"
 #include "src/files/recording.h"
@@ -319,6 +321,141 @@ Test(damage, a_running_vm_is_repeated_each_time_and_an_ended_one_once)
         if (record->kind_case == KP_RECORD__KIND_THREAD)
             n_threads[record->thread->vm]++;
     }
-    cr_assert(n_vms[2] == 3 && n_threads[2] == 3);
-    cr_assert(n_vms[3] == 1 && n_threads[3] == 1);
+    /* The reader also sends the first repeat early, for the chunks before it. */
+    cr_assert(n_vms[2] == 1 + 3 && n_threads[2] == 1 + 3);
+    cr_assert(n_vms[3] == 1 + 1 && n_threads[3] == 1 + 1);
+}
+
+/* The lost bytes may be anywhere in the chunk, so its header can claim a part of the next. */
+Test(damage, a_deleted_or_added_byte_costs_only_the_samples_of_its_chunk)
+{
+    g_auto(Written) written = {0};
+
+    write_recording(&written);
+    for (size_t at = 0; at < 2 * (size_t)written.file->len; at++) {
+        g_auto(KpCapture) read = kp_capture();
+        g_autoptr(GByteArray) file = g_byte_array_new();
+        size_t before = at / 2, after = before + at % 2;
+
+        g_byte_array_append(file, written.file->data, before);
+        g_byte_array_append(file, (const uint8_t *)"x", before == after);
+        g_byte_array_append(file, written.file->data + after, written.file->len - after);
+        cr_assert(kp_read_bytes(file->data, file->len, &read.sink, NULL), "at %zu", at);
+        cr_assert_geq(read.samples->len, (N_CHUNKS - 1) * SAMPLES_IN_CHUNK, "at %zu", at);
+        cr_assert_eq(count_right_samples(&written, &read), read.samples->len, "at %zu", at);
+        expect_all_records(&written, &read, at);
+    }
+}
+
+Limit(damage, time_for_headers_that_overlap)
+{
+    KpChunkHeader header = {KP_CHUNK_MAGIC, KP_CHUNK_OF_ENTRIES, (4 << 20) + 1, 1 << 20};
+    g_autoptr(GByteArray) file = g_byte_array_new();
+
+    header.crc = kp_header_crc(&header);
+    while (file->len < 16 << 20)
+        g_byte_array_append(file, (const uint8_t *)&header, sizeof(header));
+    cr_assert_not(kp_read_bytes(file->data, file->len, NULL, NULL));
+}
+
+Limit(damage, damage_at_the_start)
+{
+    g_auto(Written) written = {0};
+
+    write_recording(&written);
+    for (size_t past = 0; past < 2; past++) {
+        g_auto(KpCapture) read = kp_capture();
+        g_autoptr(GError) error = NULL;
+        size_t n_zeros = (4 << 20) - 1 + past;
+        g_autoptr(GByteArray) file = g_byte_array_new_take(g_malloc0(n_zeros), n_zeros);
+
+        g_byte_array_append(file, written.file->data + written.starts[0],
+                            written.file->len - written.starts[0]);
+        kp_read_bytes(file->data, file->len, &read.sink, &error);
+        if (past)
+            kp_assert_error(error, KP_ERROR_MALFORMED, "neither a recording nor");
+        else
+            cr_assert_eq(count_right_samples(&written, &read), N_CHUNKS * SAMPLES_IN_CHUNK);
+    }
+}
+
+/* A sample's period is the index of its VM, so each can be checked against where it counts. */
+typedef struct {
+    KpSink sink;
+    KpRecordIndex *index;
+    size_t n_right, n_unknown;
+    bool has_gap;
+} Owners;
+
+static void owners_record(KpSink *sink, const KpRecord *record)
+{
+    Owners *owners = (Owners *)sink;
+
+    kp_record_index_add(owners->index, record);
+    owners->has_gap |= record->kind_case == KP_RECORD__KIND_LOSS && record->loss->has_gap;
+}
+
+static void owners_samples(KpSink *sink, const KpSample *samples, size_t n_samples)
+{
+    Owners *owners = (Owners *)sink;
+
+    for (const KpSample *sample = samples; sample < samples + n_samples; sample++) {
+        const KpThreadRecord *thread = kp_record_index_thread(owners->index, sample->thread);
+
+        cr_assert_not_null(thread);
+        if (g_str_equal(kp_record_index_vm(owners->index, thread->vm)->name, KP_UNKNOWN_VM_NAME))
+            owners->n_unknown++;
+        else if (thread->vm == sample->period)
+            owners->n_right++;
+        else
+            cr_assert_fail("a sample of VM %" PRIu64 " went to VM %u", sample->period, thread->vm);
+    }
+}
+
+/* Each chunk has a sample of thread 0, and one of thread 3, which goes to VM 0 in chunk 30. */
+static Owners read_without_start(size_t n_chunks, bool ends, size_t n_lost)
+{
+    g_autoptr(KpRecorder) recorder = kp_recorder_new("r");
+    Owners owners = {{owners_record, owners_samples}, kp_record_index_new()};
+    KpThreadRecord moved = KP_THREAD_RECORD__INIT;
+    size_t lost_bytes = 0;
+
+    moved.thread = 3;
+    kp_send_test_run(&recorder->sink);
+    for (size_t i = 0; i < n_chunks; i++) {
+        if (i == 30)
+            KP_SINK_SEND(&recorder->sink, THREAD, thread, &moved);
+        kp_sink_samples(&recorder->sink,
+                        (KpSample[]){{.thread = 0}, {.thread = 3, .period = i < 30}}, 2);
+        kp_send_clock(&recorder->sink, i, ends && i + 1 == n_chunks);
+        cr_assert(kp_recorder_flush(recorder, NULL));
+        lost_bytes = i < n_lost ? recorder->size_bytes : lost_bytes;
+    }
+    g_autoptr(GByteArray) file = contents_of("r");
+    memset(file->data, 0, lost_bytes);
+    cr_assert(kp_read_bytes(file->data, file->len, &owners.sink, NULL));
+    cr_assert(owners.has_gap);
+    g_clear_pointer(&owners.index, kp_record_index_free);
+    return owners;
+}
+
+Test(damage, samples_that_lost_their_records_go_to_the_right_vm_or_to_the_unknown_one)
+{
+    static const struct {
+        size_t n_chunks;
+        bool ends;
+        size_t n_lost, n_right, n_unknown;
+    } cases[] = {
+        {2, false, 1, 2, 0},       /* The early copy tells all. */
+        {28, true, 20, 16, 0},     /* So do the records that are repeated at the end. */
+        {28, false, 20, 0, 16},    /* Nothing does. */
+        {130, false, 20, 210, 10}, /* The repeat says nothing of thread 3 before it moved. */
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        Owners owners = read_without_start(cases[i].n_chunks, cases[i].ends, cases[i].n_lost);
+
+        cr_assert_eq(owners.n_right, cases[i].n_right, "case %zu: %zu", i, owners.n_right);
+        cr_assert_eq(owners.n_unknown, cases[i].n_unknown, "case %zu: %zu", i, owners.n_unknown);
+    }
 }

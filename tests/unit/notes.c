@@ -18,10 +18,22 @@ Test(notes, every_wording_has_its_arguments_and_a_fix)
         g_autofree char *form =
             g_strdup_printf("^[^{}]*(\\{(|error|vm|file|private)\\}[^{}]*){%u}$", rows[i].n_args);
 
+        cr_assert(g_regex_match_simple("^([^<>]|<[^<>|{}]*\\|[^<>|{}]*>)*$", rows[i].wording, 0, 0),
+                  "%s", rows[i].code);
         cr_assert(g_regex_match_simple(form, rows[i].wording, 0, 0), "%s", rows[i].code);
         cr_assert(g_regex_match_simple("\n.+\\.$|\\{(error|private)\\}$", rows[i].wording, 0, 0),
                   "%s", rows[i].code);
     }
+}
+
+Test(notes, count_one_thing_in_the_singular)
+{
+    g_autoptr(KpNoteRecord) one = KP_NOTE_NEW(RECORDING_LACKS_CHUNKS, "1");
+    g_autoptr(KpNoteRecord) mixed = KP_NOTE_NEW(COMPARISON_LACKS_SAMPLES, "<a|b>", "11", "1");
+
+    cr_assert(
+        g_str_has_prefix(one->text, "1 chunk is missing from within the recording, and its "));
+    cr_assert(g_str_has_prefix(mixed->text, "the <a|b> lost 11 samples and was throttled 1 time,"));
 }
 
 Test(notes, a_name_adds_neither_a_line_nor_a_placeholder)

@@ -51,8 +51,11 @@ static void write_recording(Written *written, guint32 seed, size_t samples_per_f
         cr_assert(kp_recorder_flush(recorder, NULL));
     }
     cr_assert(g_file_get_contents(path, (char **)&written->bytes, &written->size_bytes, NULL));
-    for (size_t i = 0, at = sizeof(KpRecordingHeader); i < N_CHUNKS; i++)
+    for (size_t i = 0, at = sizeof(KpRecordingHeader); i < N_CHUNKS; i++) {
+        while (written->bytes[at + offsetof(KpChunkHeader, kind)] == KP_CHUNK_OF_COPIES)
+            at = chunk_end(written->bytes, at);
         written->chunk_ends[i] = at = chunk_end(written->bytes, at);
+    }
 }
 
 TestSuite(recording, .init = kp_test_enter_directory, .fini = kp_test_leave_directory);
@@ -148,7 +151,7 @@ static bool reads_back(const KpRecord *record)
     kp_chunk_writer_clear(&writer);
     kp_stack_reader_init(&stacks);
     bool ok = kp_chunk_read((KpCursor){contents->data + 1, contents->data + contents->len}, &stacks,
-                            false, &read.sink);
+                            NULL, &read.sink);
     kp_stack_reader_clear(&stacks);
     return ok;
 }

@@ -121,11 +121,12 @@ static void tick_recording(KpTopBackground *background, bool last)
     kp_live_tick(background->recording, last);
     kp_recorder_flush(recorder, &error);
 
-    g_autofree char *progress = g_strdup_printf(
-        "%s %s: %" PRIu64 " samples in %.0f s.%s%s", last ? "Wrote" : "Recording to",
-        recorder->path, recorder->samples,
-        kp_share(kp_now_ns() - background->recording->run.start_ns, KP_NS_PER_S),
-        recorder->moved_aside ? " The earlier file is now " : "", recorder->moved_aside ?: "");
+    g_autofree char *progress =
+        g_strdup_printf("%s %s: %s in %.0f s.%s%s", last ? "Wrote" : "Recording to", recorder->path,
+                        kp_counted(recorder->samples, "sample"),
+                        kp_share(kp_now_ns() - background->recording->run.start_ns, KP_NS_PER_S),
+                        recorder->file.moved_aside ? " The earlier file is now " : "",
+                        recorder->file.moved_aside ?: "");
     post_status(background, error ? error->message : progress, last || error);
 }
 

@@ -1,6 +1,7 @@
 /* A disk's requests fail, and QEMU passes the errors on to the guest instead of pausing it. */
 #include <inttypes.h>
 
+#include "base/text.h"
 #include "src/diagnose/cause.h"
 #include "src/diagnose/disk-remedies.h"
 
@@ -35,8 +36,9 @@ static KpFinding detect(const KpDiagnosis *vm)
 
 static const char *say_failures(const KpDiagnosis *vm, const KpDiskTotals *disk)
 {
-    return kp_say(vm, "%s's disk %s failed %" PRIu64 " of its %" PRIu64 " requests.", vm->name,
-                  kp_say_name(vm, disk->settings->name), disk->sum.failed, kp_disk_ended(disk));
+    return kp_say(vm, "%s's disk %s failed %" PRIu64 " of its %s.", vm->name,
+                  kp_say_name(vm, disk->settings->name), disk->sum.failed,
+                  kp_counted(kp_disk_ended(disk), "request"));
 }
 
 static void mention(KpDiagnosis *vm)

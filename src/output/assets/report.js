@@ -40,7 +40,7 @@ function press(event) {
 
 function runText(run) {
   return facts([run.file, run.host, run.release, run.start_unix_s && `${dateText(run.start_unix_s + (run.bounds_s[0] ?? 0))} UTC`,
-    run.duration_s && seconds(run.duration_s), run.event, run.lost_samples && `${run.lost_samples} samples lost`]);
+    run.duration_s && seconds(run.duration_s), run.event, run.lost_samples && `${count(run.lost_samples, "sample")} lost`]);
 }
 
 function pageHeader() {
