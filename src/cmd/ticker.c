@@ -14,6 +14,12 @@
 
 static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
 static bool stopping;
+static gboolean has_begun;
+
+bool kp_ticker_has_begun(void)
+{
+    return g_atomic_int_get(&has_begun);
+}
 
 void kp_ticker_stop(void)
 {
@@ -126,6 +132,7 @@ bool kp_ticker_run(const KpTicker *ticker, GError **error)
     Child child = {0};
 
     stopping = false;
+    g_atomic_int_set(&has_begun, TRUE);
     for (size_t i = 0; i < G_N_ELEMENTS(stop_signals); i++) {
         struct sigaction current;
 

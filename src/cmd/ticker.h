@@ -22,5 +22,7 @@ typedef struct {
  * does, or if the command cannot start; a command that fails by itself sets the exit status.
  */
 bool kp_ticker_run(const KpTicker *ticker, GError **error);
+/* Whether a run has begun. Any thread may ask. */
+bool kp_ticker_has_begun(void);
 /* Ends the run, after one last tick. */
 void kp_ticker_stop(void);
