@@ -38,6 +38,7 @@ const char *kp_mode_name(KpMode mode);
 
 /* "vcpu", "emulator", "io" or "vhost"; NULL for one that a later release added. */
 const char *kp_role_name(KpRole role);
+/* It has no name either. */
 #define KP_UNKNOWN_ROLE ((KpRole)INT32_MAX)
 
 static inline bool kp_mode_is_guest(KpMode mode)

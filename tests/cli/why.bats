@@ -38,7 +38,7 @@ load recordings
 
 @test "why: the only recorded VM is not the culprit for what it cost its unrecorded neighbour" {
     run -0 kvmprof why -i "$BATS_TEST_DIRNAME/recordings/version-1.data"
-    [[ ${lines[0]} == '1 of 1 VMs is held up. vm3 took the most.' ]]
+    [[ ${lines[0]} == '1 of 1 VM is held up. vm3 took the most.' ]]
 }
 
 @test "why rules nothing out for a VM that was held up in a part of a recording" {
