@@ -35,6 +35,7 @@ zero() {
         check_json '.unit != "share" and .lost_samples == 0'
 }
 
+# shellcheck disable=SC2016 # The variable is jq's.
 @test "samples whose VM is lost for good are counted under one that is called unknown" {
     "${KVMPROF%/*}/make-input" --samples 100000 recording whole.data
     local -a copies
