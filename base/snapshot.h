@@ -108,6 +108,8 @@ typedef struct {
     __u64 size_bytes;
 } KpStackWindow;
 
+#define KP_WALK_CHECKS 3
+
 /*
  * A list in a task's user memory that is followed at each of its samples, such as an interpreter's
  * frames. The numbers of 16 bits are offsets, or -1 for none. A worker chooses them: never trust
@@ -121,7 +123,8 @@ typedef struct {
     __s16 next;  /* In a node, like the next two. */
     __s16 item;
     __s16 tag;
-    __s16 checks[2]; /* In what the item points to. */
+    /* Of a pointer in what the item points to, and of a word in what that pointer leads to. */
+    __s16 checks[KP_WALK_CHECKS][2];
 } KpListWalk;
 
 #define KP_WALK_SET_BITS 6
@@ -144,7 +147,7 @@ typedef struct {
     __u64 node;
     __u64 item;
     __u64 tag;
-    __u64 check; /* The sum of the two words. */
+    __u64 check; /* The sum of those pointers and words. */
 } KpListNode;
 
 /* The task's user mode. What is unknown is 0. */

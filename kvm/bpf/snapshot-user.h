@@ -75,8 +75,12 @@ __noinline bool copy_link(__u32 vm, __u64 node, __u64 used_bytes)
     link->tag = read_word(vm, node, scratch->walk.tag);
     /* The next node is read now, since the item is in another page. */
     scratch->next_node = read_word(vm, node, scratch->walk.next);
-    link->check = read_word(vm, link->item, scratch->walk.checks[0]);
-    link->check += read_word(vm, link->item, scratch->walk.checks[1]);
+    link->check = 0;
+    for (int i = 0; i < KP_WALK_CHECKS; i++) {
+        __u64 pointer = read_word(vm, link->item, scratch->walk.checks[i][0]);
+
+        link->check += pointer + read_word(vm, pointer, scratch->walk.checks[i][1]);
+    }
     return true;
 }
 

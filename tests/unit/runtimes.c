@@ -160,6 +160,107 @@ Test(runtimes, a_python_function_that_has_been_replaced_since_the_sample_has_no_
     cr_assert(strstr(stack, PY("<module>") "? "), "%s", stack);
 }
 
+Test(runtimes, a_python_function_never_has_the_name_of_the_next_at_its_address)
+{
+    g_autoptr(Traced) traced = start_python("import os\n"
+                                            "def spin():\n"
+                                            "    for i in range(20000): pass\n"
+                                            "def via_a(f): f()\n"
+                                            "def via_b(f): f()\n"
+                                            "os.write(1, b'ready')\n"
+                                            "while True:\n"
+                                            "    for n, via in ('a', via_a), ('b', via_b):\n"
+                                            "        d = {'spin': spin}\n"
+                                            "        exec(f'def new_{n}(): spin()', d)\n"
+                                            "        via(d['new_' + n]); d.clear()\n");
+    unsigned n_checked = 0;
+
+    wait_for_frames(traced, "py::via_");
+    for (int batch = 0; n_checked < 500; batch++) {
+        g_autoptr(GPtrArray) stacks = traced_batch(traced);
+
+        cr_assert(batch < MAX_BATCHES);
+        KP_EACH_POINTER (const char, stack, stacks) {
+            if (!strstr(stack, "py::via_") || !strstr(stack, "py::spin"))
+                continue;
+            cr_assert(g_regex_match_simple("via_(.):<stdin> (\\?|py::new_\\1:<string>) py::spin",
+                                           stack, 0, 0),
+                      "%s", stack);
+            n_checked++;
+        }
+    }
+}
+
+Test(runtimes, c_code_has_the_go_functions_that_called_it)
+{
+    kp_need_program("go");
+    kp_test_write("main.go", "package main\n"
+                             "// volatile long sum;\n"
+                             "// __attribute__((noipa)) void c_leaf(void) { for (;;) sum++; }\n"
+                             "// void c_middle(void) { if (!sum) c_leaf(); sum++; }\n"
+                             "import \"C\"\n"
+                             "//go:noinline\n"
+                             "func work() { C.c_middle() }\n"
+                             "func main() { println(1); work() }\n");
+    kp_test_run("HOME=$PWD go build -o server main.go");
+
+    g_autoptr(Traced) traced = traced_start("./server 2>&1");
+    assert_chains(traced, "^main\\.(main|work)$|^c_",
+                  (const char *[]){"main.main main.work c_middle c_leaf ", NULL});
+}
+
+/* A static program has no index of its unwind tables. */
+Test(runtimes, a_signals_handler_has_the_code_that_it_interrupted)
+{
+    kp_test_write("code.c",
+                  "#include <signal.h>\n"
+                  "#include <unistd.h>\n"
+                  "volatile long sum;\n"
+                  "void own_handler(int n) { write(1, &n, 1); while (++sum) {} }\n"
+                  "__attribute__((noipa)) void own_work(void) { while (++sum) {} }\n"
+                  "int main(void) {\n"
+                  "    signal(SIGALRM, own_handler); ualarm(50000, 0); own_work(); return 0;\n"
+                  "}\n");
+    kp_test_run("cc -O2 -w -static code.c -o server");
+
+    g_autoptr(Traced) traced = traced_start("./server");
+    assert_chains(traced, "^main$|^own_", (const char *[]){"main own_work own_handler ", NULL});
+}
+
+static uint64_t *find_word_in(const KpSnapshot *snapshot, const char *file, pid_t pid)
+{
+    g_autofree char *range = kp_test_shell("grep 'r-xp.*%s' /proc/%d/maps", file, pid);
+    char *rest;
+    uint64_t start = g_ascii_strtoull(range, &rest, 16), end = g_ascii_strtoull(rest + 1, NULL, 16);
+    uint64_t *word = (uint64_t *)(snapshot + 1);
+
+    while (*word < start || *word >= end)
+        word++;
+    return word;
+}
+
+Test(runtimes, a_library_whose_frame_does_not_fit_the_stack_is_left_out)
+{
+    kp_test_write("plugin.c", "void plugin(void (*f)(void)) { f(); f(); }\n");
+    kp_test_write("code.c", "#include <unistd.h>\n"
+                            "volatile long sum;\n"
+                            "void plugin(void (*f)(void));\n"
+                            "void work(void) { write(1, \"\", 1); while (++sum) {} }\n"
+                            "int main(void) { plugin(work); return 0; }\n");
+    kp_test_run(
+        "cc -O2 -shared -fpic plugin.c -o plugin.so && cc -O2 -w code.c ./plugin.so -o server");
+
+    g_autoptr(Traced) traced = traced_start("./server");
+    assert_chains(traced, "^(main|plugin|work)$", (const char *[]){"main plugin work ", NULL});
+
+    /* Another library had a call at the same address, and a frame of another size. */
+    g_autofree KpSnapshot *snapshot = traced_sample(traced, traced->pid);
+    memset(find_word_in(snapshot, "plugin.so", traced->pid) + 1, 1, 64);
+
+    g_autofree char *stack = traced_stack(traced, snapshot);
+    cr_assert(strstr(stack, "work") && !strstr(stack, "plugin"), "%s", stack);
+}
+
 Test(runtimes, a_go_stack_goes_on_from_the_system_stack_to_its_goroutine)
 {
     kp_need_program("go");

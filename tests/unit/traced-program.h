@@ -152,10 +152,14 @@ static inline void traced_follow(const KpListWalk *walk, KpUserState *user, KpLi
     for (node = walk->first >= 0 ? traced_word(node, walk->first) : node;
          (int64_t)node > 0 && user->n_links < KP_MAX_LINKS; node = traced_word(node, walk->next)) {
         uint64_t item = traced_word(node, walk->item);
+        KpListNode *link = &links[user->n_links++];
 
-        links[user->n_links++] =
-            (KpListNode){node, item, traced_word(node, walk->tag),
-                         traced_word(item, walk->checks[0]) + traced_word(item, walk->checks[1])};
+        *link = (KpListNode){node, item, traced_word(node, walk->tag)};
+        for (size_t i = 0; i < KP_WALK_CHECKS; i++) {
+            uint64_t pointer = traced_word(item, walk->checks[i][0]);
+
+            link->check += pointer + traced_word(pointer, walk->checks[i][1]);
+        }
     }
 }
 

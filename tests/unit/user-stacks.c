@@ -225,7 +225,15 @@ Test(user_stacks, end_at_a_library_that_has_been_replaced)
                        run->library.size_bytes, 1);
     guest_map(run->guest, &run->process, &twin, area[0], area[4] * KP_PAGE_BYTES,
               area[1] - area[0]);
-    assert_stack(run, &run->snapshot.header, "grows ? serve main ...");
+    for (int batch = 0; batch < 5; batch++)
+        assert_stack(run, &run->snapshot.header, "grows ? serve main ...");
+    assert_stack(run, &run->snapshot.header, MAIN_STACK);
+
+    /* A range that keeps changing may also have changed between two readings. */
+    guest_map(run->guest, &run->process, &run->library, area[0], area[4] * KP_PAGE_BYTES,
+              area[1] - area[0]);
+    for (int batch = 0; batch < 60; batch++)
+        assert_stack(run, &run->snapshot.header, "grows ? serve main ...");
 }
 
 Test(user_stacks, a_kernel_sample_has_the_stack_that_entered_the_kernel)

@@ -5,14 +5,21 @@
 /* A process that has had no sample for this many batches is forgotten. So is the fact that one of
  * its ranges had other code. */
 #define KEPT_BATCHES 64
+/* A range that has changed once is trusted again after this many batches. */
+#define SETTLING_BATCHES 4
 #define MAX_REMEMBERED_AREAS 1024
 #define MAX_SPACES 16384
+
+typedef struct {
+    uint64_t batch; /* The last one in which a range was seen with other code; or 0. */
+    bool recurs;
+} Change;
 
 typedef struct {
     KpArea area;
     KpProgramFile *file; /* NULL for memory that maps none. */
     uint64_t batch;      /* The last one in which the process was seen to have this. */
-    uint64_t changed_in; /* The last batch in which the range was seen with other code; or 0. */
+    Change change;
 } Mapped;
 
 struct KpAddressSpace {
@@ -174,6 +181,13 @@ static bool has_same_code(const Mapped *a, const Mapped *b)
     return a->file == b->file && (!a->file || offset_in_file(a, 0) == offset_in_file(b, 0));
 }
 
+/* The samples from before one change can lie in two batches. */
+static Change change_in(uint64_t batch, Change last)
+{
+    return (Change){batch, last.batch && batch - last.batch <= KEPT_BATCHES &&
+                               (last.recurs || batch - last.batch > 1)};
+}
+
 /* Takes the place of what was in its range before. */
 static Mapped *remember(KpAddressSpace *space, Mapped mapped)
 {
@@ -182,8 +196,11 @@ static Mapped *remember(KpAddressSpace *space, Mapped mapped)
 
         if (old->area.end <= mapped.area.start || old->area.start >= mapped.area.end)
             continue;
-        mapped.changed_in =
-            has_same_code(old, &mapped) ? MAX(mapped.changed_in, old->changed_in) : mapped.batch;
+
+        Change change =
+            has_same_code(old, &mapped) ? old->change : change_in(mapped.batch, old->change);
+        mapped.change =
+            (Change){MAX(mapped.change.batch, change.batch), mapped.change.recurs || change.recurs};
         g_array_remove_index_fast(space->mapped, i);
     }
     if (space->mapped->len == MAX_REMEMBERED_AREAS)
@@ -373,7 +390,8 @@ static bool find_in_mapped(KpAddressSpace *space, const Mapped *mapped, uint64_t
 static bool is_steady(const KpAddressSpace *space, const Mapped *mapped)
 {
     return mapped &&
-           (!mapped->changed_in || space->spaces->batch - mapped->changed_in > KEPT_BATCHES);
+           (!mapped->change.batch || space->spaces->batch - mapped->change.batch >
+                                         (mapped->change.recurs ? KEPT_BATCHES : SETTLING_BATCHES));
 }
 
 bool kp_address_space_find(KpAddressSpace *space, uint64_t address, KpCode *code)
@@ -428,7 +446,7 @@ bool kp_address_spaces_find(KpAddressSpaces *spaces, const KpSnapshot *snapshot,
         sampled ? mapped && mapped->file == sampled && offset_in_file(mapped, user->ip) == offset
                 : is_steady(process, mapped) && maps_sampled_page(process, user);
     if (sampled && mapped && !is_still_there)
-        mapped->changed_in = spaces->batch;
+        mapped->change = change_in(spaces->batch, mapped->change);
     *space = is_still_there ? process : NULL;
     if (is_still_there)
         return find_in_mapped(process, mapped, user->ip, code);

@@ -13,7 +13,10 @@
 #define OBJECT_TYPE 8
 #define NEXT_THREAD 8
 #define CODE_FILE 112
-#define CODE_NAME 128
+#define CODE_NAME 120
+#define CODE_FULL_NAME 128
+#define STRING_LENGTH 16
+#define STRING_HASH 24
 
 static const KpPythonLayout layouts[] = {
     {11, 40, 0, 16, .current = 56, 8, 16, .code = 32, 48, .mark = 68, 1, .ascii_text = 48, 72},
@@ -72,6 +75,33 @@ KpPython *kp_python_new(const KpRuntime *runtime)
     return NULL;
 }
 
+/* Freed code and its strings soon leave their addresses to others, so the check has their content.
+ */
+static KpListWalk frames_walk(const KpPythonLayout *layout)
+{
+    return (KpListWalk){.first = layout->first,
+                        .next = layout->previous,
+                        .item = layout->code,
+                        .tag = layout->mark,
+                        .checks = {{CODE_FILE, STRING_LENGTH},
+                                   {CODE_NAME, STRING_HASH},
+                                   {CODE_FULL_NAME, layout->ascii_text}}};
+}
+
+static bool is_unchanged(const KpPython *python, KpRuntimeObject code)
+{
+    KpListWalk walk = frames_walk(&python->layout);
+    uint64_t check = 0;
+
+    for (size_t i = 0; i < KP_WALK_CHECKS; i++) {
+        uint64_t string = kp_sparse_word(python->memory, code.address, (uint64_t)walk.checks[i][0]);
+
+        check += string + kp_sparse_word(python->memory, string, (uint64_t)walk.checks[i][1]);
+    }
+    return check == code.check &&
+           kp_sparse_word(python->memory, code.address, OBJECT_TYPE) == python->code_type;
+}
+
 static uint64_t follow(const KpPython *python, uint64_t base, uint64_t offset,
                        unsigned *n_reads_left)
 {
@@ -105,12 +135,8 @@ bool kp_python_find_thread(const KpPython *python, KpStackWindow stack, unsigned
 
         for (int j = 0; thread && j < MAX_THREADS; j++) {
             if (has_stack(python, thread, stack, n_reads_left)) {
-                *walk = (KpListWalk){.root = thread + (uint64_t)layout->current,
-                                     .first = layout->first,
-                                     .next = layout->previous,
-                                     .item = layout->code,
-                                     .tag = layout->mark,
-                                     .checks = {CODE_FILE, CODE_NAME}};
+                *walk = frames_walk(layout);
+                walk->root = thread + (uint64_t)layout->current;
                 return true;
             }
             thread = follow(python, thread, NEXT_THREAD, n_reads_left);
@@ -154,19 +180,20 @@ uint64_t kp_python_function(const KpPython *python, const KpListNode *frame)
 
     if (known)
         return known;
+    if (!is_unchanged(python, code))
+        return KP_UNKNOWN_PROGRAM_ADDRESS;
 
     uint64_t file = kp_sparse_word(python->memory, code.address, CODE_FILE);
-    uint64_t name = kp_sparse_word(python->memory, code.address, CODE_NAME);
-    if (kp_sparse_word(python->memory, code.address, OBJECT_TYPE) != python->code_type ||
-        file + name != code.check)
-        return KP_UNKNOWN_PROGRAM_ADDRESS;
+    uint64_t name = kp_sparse_word(python->memory, code.address, CODE_FULL_NAME);
     /* 3.13 puts such a frame under each __init__. */
     if (file == name)
         return 0;
 
+    /* The guest runs on while the strings are read. */
     g_autoptr(GString) text = g_string_new("py::");
     return append_string(python, name, text) &&
-                   append_string(python, file, g_string_append_c(text, ':'))
+                   append_string(python, file, g_string_append_c(text, ':')) &&
+                   is_unchanged(python, code)
                ? kp_runtime_names_add(python->names, code, "[python]", text->str)
                : KP_UNKNOWN_PROGRAM_ADDRESS;
 }

@@ -191,6 +191,30 @@ static bool is_entry_code(const KpUserWalk *walk)
            walk->code.file->image->header.e_entry;
 }
 
+/* A handler returns to the call of rt_sigreturn, with the interrupted registers on its stack. */
+static bool find_signal_rules(G_GNUC_UNUSED const KpUserWalk *walk,
+                              G_GNUC_UNUSED KpFrameRules *rules)
+{
+#ifdef __x86_64__
+    static const uint8_t sigreturn[] = {0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05};
+    enum {
+        SAVED_FP = 120,
+        SAVED_SP = 160,
+        SAVED_IP = 168
+    };
+    uint8_t code[sizeof(sigreturn)];
+
+    if (kp_sparse_read(walk->code.bytes, resume_point(walk).address, code, sizeof(code)) &&
+        memcmp(code, sigreturn, sizeof(code)) == 0) {
+        *rules = (KpFrameRules){kp_rule(KP_CFI_SP, SAVED_SP, KP_RULE_LOADED),
+                                kp_rule(KP_CFI_SP, SAVED_FP, KP_RULE_LOADED),
+                                kp_rule(KP_CFI_SP, SAVED_IP, KP_RULE_LOADED), .is_signal = true};
+        return true;
+    }
+#endif
+    return false;
+}
+
 static bool find_rules_in_file(const KpUserWalk *walk, Known *known)
 {
     KpFrameRules *rules = &known->rules;
@@ -200,7 +224,7 @@ static bool find_rules_in_file(const KpUserWalk *walk, Known *known)
     if (!file->image)
         return false;
     if (kp_go_table_rules(&file->go, file->image, walk->code.address, rules) ||
-        kp_eh_frame_rules(file->image, walk->code.address, rules))
+        find_signal_rules(walk, rules) || kp_eh_frame_rules(file->image, walk->code.address, rules))
         return true;
     if (is_entry_code(walk)) {
         *rules = (KpFrameRules){.is_outermost = true};
@@ -303,11 +327,13 @@ bool kp_user_walk_step(KpUserWalk *walk, KpFrameRules rules)
 
     if (!(walk->frame.known >> KP_CFI_SP & 1) && !go_by_frame_pointer(&walk->code, &rules))
         return false;
-    if (!kp_frame_step(&rules, &walk->stack, &walk->frame) ||
-        !kp_address_space_find(walk->space, walk->frame.pc - !walk->frame.interrupted, &walk->code))
+    if (!kp_frame_step(&rules, &walk->stack, &walk->frame))
         return false;
-    return walk->frame.interrupted || kp_code_ends_call(&walk->code, &target) ||
-           is_returned_to_without_call(walk);
+    walk->is_refuted = !kp_address_space_find(
+                           walk->space, walk->frame.pc - !walk->frame.interrupted, &walk->code) ||
+                       !(walk->frame.interrupted || kp_code_ends_call(&walk->code, &target) ||
+                         is_returned_to_without_call(walk));
+    return !walk->is_refuted;
 }
 
 void kp_frame_finder_free(KpFrameFinder *finder)

@@ -12,7 +12,8 @@ typedef struct {
     KpAddressSpace *space;
     KpCfiStack stack;
     KpCfiFrame frame;
-    KpCode code; /* The frame's own instruction, which is the call if it was not interrupted. */
+    KpCode code;     /* The frame's own instruction, which is the call if it was not interrupted. */
+    bool is_refuted; /* The last step led to a word that is no return address. */
 } KpUserWalk;
 
 KpFrameFinder *kp_frame_finder_new(void);

@@ -32,13 +32,19 @@ static void follow_frame_chain(KpUserWalk *walk, const KpSnapshot *snapshot, KpU
     if (walk->frame.interrupted || !is_go(code) ||
         !kp_go_table_switches(&code->file->go, code->file->image, code->address, &has_frame))
         return;
-    while (link < end && link->item != walk->frame.pc)
-        link++;
+    /* A C function that was called through cgo may have left the frame pointer as it was. */
+    if (walk->frame.known >> KP_CFI_FP & 1) {
+        while (link < end && link->node != walk->frame.registers[KP_CFI_FP])
+            link++;
+    } else {
+        while (link < end && link++->item != walk->frame.pc)
+            continue;
+    }
     /* Before Go 1.21 the switch has no frame, so the chain leaves out its caller. */
     if (link == end || (!has_frame && !kp_user_callers_add(callers, KP_UNKNOWN_PROGRAM_ADDRESS)))
         return;
-    while (!callers->is_complete && ++link < end &&
-           kp_address_space_find(walk->space, kp_caller_site(link->item), code) && is_go(code) &&
+    while (!callers->is_complete && link < end &&
+           kp_address_space_find(walk->space, kp_caller_site(link++->item), code) && is_go(code) &&
            kp_go_table_rules(&code->file->go, code->file->image, code->address, &rules) &&
            (rules.is_outermost || kp_code_ends_call(code, &target)) &&
            kp_user_callers_add(callers, code->program_address))
@@ -69,9 +75,18 @@ static bool leave_frame(KpUserWalk *walk, KpFrameRules rules, KpPythonFrames *fr
            kp_user_callers_add(callers, walk->code.program_address);
 }
 
+/* A program stays for its process's life, and so does the C library, which can be run as one. */
+static bool can_be_unloaded(const KpProgramFile *file)
+{
+    return file && file->image && file->image->header.e_type == ET_DYN &&
+           !kp_elf_image_segment(file->image, PT_INTERP);
+}
+
 static void append_callers(KpUserWalk *walk, const KpSnapshot *snapshot, KpPythonFrames *frames,
                            KpUserCallers *callers)
 {
+    const KpProgramFile *sampled = walk->code.file, *file = sampled;
+    uint32_t n_before_file = 0;
     KpFrameRules rules;
 
     while ((walk->code.java.kind != KP_JAVA_INTERPRETER || name_interpreted(walk, callers)) &&
@@ -84,8 +99,14 @@ static void append_callers(KpUserWalk *walk, const KpSnapshot *snapshot, KpPytho
             return;
         }
         if (!leave_frame(walk, rules, frames, callers))
-            return;
+            break;
+        if (walk->code.file != file)
+            n_before_file = callers->n_addresses - 1;
+        file = walk->code.file;
     }
+    /* A library that does not fit the stack may have taken another's place since the sample. */
+    if (walk->is_refuted && file != sampled && can_be_unloaded(file))
+        callers->n_addresses = n_before_file;
 }
 
 void kp_user_unwind(KpFrameFinder *finder, KpWalkPlan *plan, KpAddressSpace *space,
@@ -109,6 +130,6 @@ void kp_user_unwind(KpFrameFinder *finder, KpWalkPlan *plan, KpAddressSpace *spa
     const KpPython *python = kp_address_space_python(space);
     if (python && !frames.has_merged)
         kp_walk_plan_add_python(plan, snapshot, python);
-    else if (is_go(&code))
+    else if (is_go(&code) || is_go(&walk.code))
         kp_walk_plan_add_frame_chain(plan, snapshot);
 }

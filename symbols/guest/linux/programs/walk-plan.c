@@ -39,9 +39,10 @@ static void add_walk(KpWalkPlan *plan, const KpSnapshot *snapshot, KpListWalk wa
 
 void kp_walk_plan_add_frame_chain(KpWalkPlan *plan, const KpSnapshot *snapshot)
 {
-    add_walk(plan, snapshot,
-             (KpListWalk){
-                 .first = -1, .next = 0, .item = sizeof(uint64_t), .tag = -1, .checks = {-1, -1}});
+    KpListWalk walk = {.first = -1, .next = 0, .item = sizeof(uint64_t), .tag = -1};
+
+    memset(walk.checks, -1, sizeof(walk.checks));
+    add_walk(plan, snapshot, walk);
 }
 
 void kp_walk_plan_add_python(KpWalkPlan *plan, const KpSnapshot *snapshot, const KpPython *python)
