@@ -87,6 +87,12 @@ KP_NOTE_ROW(
     TOO_MANY_BUILD_IDS, 1,
     "some functions of its programs have no names: only {} of their files <is|are> looked for\n"
     "Narrow the report with --time, or give a .build-id tree with --debug-dir.")
+KP_NOTE_ROW(
+    SHORT_USER_STACKS, 0,
+    "many of its user stacks stop short. That happens in a run's first seconds, where a "
+    "process ends or swaps a library within a second, past 31 KiB of stack, and in code "
+    "that needs unwind tables which the guest has not cached\n"
+    "Record for longer, after reading the program and its libraries in the guest, as with cat.")
 KP_NOTE_ROW(TOO_MANY_TASKS, 0,
             "too many guest processes ran, and later ones have no names\n"
             "Record for a shorter time.")

@@ -7,6 +7,7 @@
 #include "src/output/html-parts.h"
 #include "src/output/report.h"
 #include "src/output/vitals.h"
+#include "src/profile/complete-stacks.h"
 
 #define EMBED(name, file)                                                                          \
     __asm__(".pushsection .rodata\n" #name ": .incbin \"src/output/assets/" file "\"\n"            \

@@ -1,4 +1,5 @@
 #include "src/output/report.h"
+#include "src/profile/complete-stacks.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -57,26 +58,6 @@ uint64_t kp_total_samples(const KpVmProfile *vm)
     for (KpMode mode = 0; mode < KP_N_MODES; mode++)
         total += vm->samples[mode];
     return total;
-}
-
-double kp_complete_share(const KpNamedProfile *named, const KpVmProfile *vm, KpMode mode)
-{
-    const KpRunRecord *run = named->record_index->run;
-    uint64_t n_stacks = vm->samples[mode], n_complete = 0;
-
-    if (!(mode == KP_MODE_GUEST_USER ? run->has_user_stacks : run->has_guest_stacks))
-        return NAN;
-    for (const KpStack *stack = vm->stacks; stack < vm->stacks + vm->n_stacks; stack++) {
-        if (stack->mode == mode) {
-            n_complete += stack->complete ? stack->samples : 0;
-        } else if (stack->mode == KP_MODE_GUEST_KERNEL && stack->context &&
-                   stack->context->has_user_stack) {
-            n_stacks += stack->samples;
-            n_complete +=
-                stack->complete && !stack->context->user_stack_is_short ? stack->samples : 0;
-        }
-    }
-    return kp_share(n_complete, n_stacks);
 }
 
 static void write_run(const KpNamedProfile *named, FILE *out)

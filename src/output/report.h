@@ -8,8 +8,6 @@
 void kp_report_write_text(const KpNamedProfile *named, const KpRowQuery *query, FILE *out);
 
 uint64_t kp_total_samples(const KpVmProfile *vm);
-/* The share of a guest mode's samples whose stack is complete. NAN if no such stacks were taken. */
-double kp_complete_share(const KpNamedProfile *named, const KpVmProfile *vm, KpMode mode);
 /* The shares of the budget's parts. */
 json_object *kp_json_budget(const KpBudget *budget);
 /* Adds the budget's sums as "time_s" and "on_cpu_s", and the shares of its parts as "budget". */

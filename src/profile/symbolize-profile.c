@@ -8,6 +8,7 @@
 #include "base/hash.h"
 #include "base/program-address.h"
 #include "base/units.h"
+#include "src/profile/complete-stacks.h"
 #include "src/profile/processes.h"
 #include "src/profile/unnamed-programs.h"
 
@@ -591,6 +592,7 @@ static KpNamedProfile *name_profile(KpProfile *profile, bool keeps_sums, GError 
     sum_steps(&naming);
     list_vms(&naming);
     kp_note_unnamed_programs(naming.named);
+    kp_note_short_user_stacks(naming.named);
     kp_resolver_explain(profile->resolver, KP_NO_VM, &naming.named->notes->sink);
     return naming.named;
 }

@@ -74,3 +74,10 @@ make_recording() {
     kvmprof report --format json | jq -e '.vms[0] | .complete_user_stacks == 0.75 and .complete_stacks == 1'
     kvmprof report --redact | grep -F "75.0% of the guest programs' stacks"
 }
+
+@test "a note says why user stacks stop short, where many do" {
+    make_recording user-stacks vm many task a entered short stack 30 write . program a stack 70 main . \
+        vm few task a entered short stack 10 write . program a stack 90 main .
+    kvmprof report --format json | jq -e '[.vms[] | {key: .name, value: any(.notes[]; test("stop short"))}]
+        | from_entries == {many: true, few: false}'
+}

@@ -160,35 +160,27 @@ Test(runtimes, a_python_function_that_has_been_replaced_since_the_sample_has_no_
     cr_assert(strstr(stack, PY("<module>") "? "), "%s", stack);
 }
 
+/* The allocator often gives new code and its name the addresses of the old. Here that is forced. */
 Test(runtimes, a_python_function_never_has_the_name_of_the_next_at_its_address)
 {
-    g_autoptr(Traced) traced = start_python("import os\n"
-                                            "def spin():\n"
-                                            "    for i in range(20000): pass\n"
-                                            "def via_a(f): f()\n"
-                                            "def via_b(f): f()\n"
-                                            "os.write(1, b'ready')\n"
-                                            "while True:\n"
-                                            "    for n, via in ('a', via_a), ('b', via_b):\n"
-                                            "        d = {'spin': spin}\n"
-                                            "        exec(f'def new_{n}(): spin()', d)\n"
-                                            "        via(d['new_' + n]); d.clear()\n");
-    unsigned n_checked = 0;
+    g_autoptr(Traced) traced =
+        start_python("import os, sys, time\n"
+                     "def new_a():\n"
+                     "    os.write(1, b'ready')\n"
+                     "    while not os.path.exists('go'): time.sleep(0.001)\n"
+                     "    text = id(new_a.__code__.co_qualname) + sys.getsizeof('') - 1\n"
+                     "    os.pwrite(os.open('/proc/self/mem', os.O_RDWR), b'new_b', text)\n"
+                     "    time.sleep(999)\n"
+                     "new_a()\n");
 
-    wait_for_frames(traced, "py::via_");
-    for (int batch = 0; n_checked < 500; batch++) {
-        g_autoptr(GPtrArray) stacks = traced_batch(traced);
+    wait_for_frames(traced, "py::new_a");
 
-        cr_assert(batch < MAX_BATCHES);
-        KP_EACH_POINTER (const char, stack, stacks) {
-            if (!strstr(stack, "py::via_") || !strstr(stack, "py::spin"))
-                continue;
-            cr_assert(g_regex_match_simple("via_(.):<stdin> (\\?|py::new_\\1:<string>) py::spin",
-                                           stack, 0, 0),
-                      "%s", stack);
-            n_checked++;
-        }
-    }
+    g_autofree KpSnapshot *snapshot = traced_sample(traced, traced->pid);
+    kp_test_write("go", "");
+    wait_for_frames(traced, "py::new_b");
+
+    g_autofree char *stack = traced_stack(traced, snapshot);
+    cr_assert(strstr(stack, PY("<module>") "? "), "%s", stack);
 }
 
 Test(runtimes, c_code_has_the_go_functions_that_called_it)
