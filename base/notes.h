@@ -22,6 +22,9 @@
 
 #define KP_NOTE_IS(note, CODE) (KP_NOTE_ARGS_##CODE >= 0 && g_str_equal((note)->code, #CODE))
 
+/* The first argument of NO_SNAPSHOTS where no guest's programs are read. Reports look for it. */
+#define KP_PROGRAM_FUNCTIONS "functions of the guests' programs"
+
 /* A number as an argument. */
 #define KP_DECIMAL(number) kp_decimal((char[24]){""}, number)
 

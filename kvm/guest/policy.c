@@ -116,6 +116,16 @@ bool kp_policy_allows(const char *path, KpReadPurpose purposes, GError **error)
                                 path, refused);
 }
 
+KpReadPurpose kp_policy_forbidden_part(const char *path, KpReadPurpose purposes, GError **refusal)
+{
+    Policy policy;
+
+    if (!read_policy(path, &policy, NULL) || !(purposes & policy.allowed) ||
+        kp_policy_allows(path, purposes, refusal))
+        return 0;
+    return purposes & ~policy.allowed;
+}
+
 bool kp_policy_has_tasks_by_default(const char *path)
 {
     Policy policy;

@@ -397,6 +397,20 @@ static uint32_t max_workers(void)
     return (uint32_t)MAX(memory_bytes / PARTS_OF_MEMORY / WORKER_BYTES, FEW_WORKERS);
 }
 
+/* An operator who allows only one of stacks and tasks still gets that one. */
+static void drop_forbidden(KpGuestStacks *stacks)
+{
+    g_autoptr(GError) refusal = NULL;
+    KpReadPurpose forbidden =
+        kp_policy_forbidden_part(KP_POLICY_PATH, KP_READ_STACKS | KP_READ_TASKS, &refusal);
+
+    stacks->options.stacks = !(forbidden & KP_READ_STACKS);
+    stacks->options.tasks = !(forbidden & KP_READ_TASKS);
+    if (forbidden)
+        KP_NOTE(&stacks->notes->sink, KP_NO_VM, NO_SNAPSHOTS,
+                stacks->options.tasks ? "guest stacks" : "guest tasks", refusal->message);
+}
+
 /* An operator who allows tasks and not programs still gets the names of the mapped files. */
 static void choose_programs(KpGuestStacks *stacks, const KpSampling *sampling)
 {
@@ -405,9 +419,11 @@ static void choose_programs(KpGuestStacks *stacks, const KpSampling *sampling)
 
     options->programs = kp_policy_allows(KP_POLICY_PATH, KP_READ_PROGRAMS, &refusal);
     if (refusal && kp_policy_allows(KP_POLICY_PATH, KP_READ_TASKS, NULL))
-        KP_NOTE(&stacks->notes->sink, KP_NO_VM, NO_SNAPSHOTS, "functions of the guests' programs",
+        KP_NOTE(&stacks->notes->sink, KP_NO_VM, NO_SNAPSHOTS, KP_PROGRAM_FUNCTIONS,
                 refusal->message);
+    /* User stacks are dropped along with the kernel's, unless they alone were asked for. */
     options->user_stacks = options->programs && sampling->call_graph != KP_CALL_GRAPH_NONE &&
+                           (options->stacks || sampling->user_callchains) &&
                            !sampling->kernel_callchains && !sampling->host_only;
     if (options->user_stacks && kp_snapshots_lack_sp())
         options->ticked = on_tick;
@@ -425,6 +441,8 @@ static void start(KpGuestStacks *stacks, const KpSampling *sampling)
         stacks->kernels = NULL;
     if (!stacks->kernels && !options->exits)
         return;
+    if (stacks->kernels && options->stacks && options->tasks)
+        drop_forbidden(stacks);
     if (stacks->kernels && options->tasks)
         choose_programs(stacks, sampling);
     stacks->snapshots = kp_snapshots_new(stacks->vms, options, &error);
@@ -474,6 +492,11 @@ KpGuestStacks *kp_guest_stacks_new(const KpVms *vms, KpGuestKernels *guests, KpS
 KpSink *kp_guest_stacks_sink(KpGuestStacks *stacks)
 {
     return &stacks->sink;
+}
+
+bool kp_guest_stacks_has_kernel_stacks(const KpGuestStacks *stacks)
+{
+    return stacks->options.stacks;
 }
 
 bool kp_guest_stacks_has_user_stacks(const KpGuestStacks *stacks)

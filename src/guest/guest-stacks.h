@@ -14,6 +14,7 @@ typedef struct KpGuestStacks KpGuestStacks;
 KpGuestStacks *kp_guest_stacks_new(const KpVms *vms, KpGuestKernels *guests, KpSampler *sampler,
                                    const KpSampling *sampling, bool want_tasks, KpSink *next);
 KpSink *kp_guest_stacks_sink(KpGuestStacks *stacks);
+bool kp_guest_stacks_has_kernel_stacks(const KpGuestStacks *stacks);
 bool kp_guest_stacks_has_user_stacks(const KpGuestStacks *stacks);
 /* Whether the kernel has discarded samples since the last tick. */
 bool kp_guest_stacks_saw_discards(const KpGuestStacks *stacks);

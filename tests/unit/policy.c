@@ -1,5 +1,6 @@
 #include "kvm/guest/policy.h"
 
+#include "base/text.h"
 #include "tests/unit/directory.h"
 #include "tests/unit/test.h"
 
@@ -94,4 +95,29 @@ Test(policy, can_make_tasks_the_default_without_allowing_them)
     cr_assert_not(kp_policy_has_tasks_by_default("kvmprof.conf"));
     cr_assert_not(allows("[guest-memory]\nGuest-Tasks=Yes\nallow = names\n", KP_READ_TASKS, NULL));
     cr_assert(kp_policy_has_tasks_by_default("kvmprof.conf"));
+}
+
+Test(policy, tells_which_part_of_a_run_must_go_so_that_the_rest_can_stay)
+{
+    static const struct {
+        const char *allowed;
+        KpReadPurpose forbidden;
+        const char *refusal;
+    } cases[] = {
+        {"names, tasks, programs", KP_READ_STACKS, "guest memory for stacks\n"},
+        {"names, stacks, programs", KP_READ_TASKS, "guest memory for tasks\n"},
+        {"names, stacks, tasks"},
+        {"names, programs"},
+        {"names, tasks, program"},
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autoptr(GError) refusal = NULL;
+
+        kp_test_write("kvmprof.conf", kp_format("[guest-memory]\nallow = %s", cases[i].allowed));
+        cr_assert_eq(
+            kp_policy_forbidden_part("kvmprof.conf", KP_READ_STACKS | KP_READ_TASKS, &refusal),
+            cases[i].forbidden, "%s", cases[i].allowed);
+        cr_assert(cases[i].refusal ? strstr(refusal->message, cases[i].refusal) != NULL : !refusal);
+    }
 }
