@@ -212,6 +212,14 @@ static const char *string_at(const Elf_Data *strings, size_t offset)
     return memchr(text, '\0', MIN(strings->d_size - offset, MAX_NAME_BYTES)) ? text : NULL;
 }
 
+/* A C++ template's name can be longer, and its start is better than none. It may have no NUL. */
+static const char *long_string_at(const Elf_Data *strings, size_t offset)
+{
+    return strings && offset < strings->d_size && strings->d_size - offset > MAX_NAME_BYTES
+               ? (const char *)strings->d_buf + offset
+               : NULL;
+}
+
 const Elf_Data *kp_elf_section(const KpElf *elf, const char *name)
 {
     size_t names_index = 0;
@@ -324,13 +332,17 @@ static void add_symbols(KpSymtab *symtab, Elf *handle, GElf_Word table_type, boo
         KpSymbol symbol = {
             .address = entry.st_value,
             .size_bytes = sized ? entry.st_size : 0,
-            .name = string_at(strings, entry.st_name),
+            .name = string_at(strings, entry.st_name)
+                        ?: (sized ? long_string_at(strings, entry.st_name) : NULL),
             .type = symbol_type(sections, &entry),
         };
 
         if (!symbol.type || !symbol.name || (sized && (!entry.st_size || symbol.type == 'd')))
             continue;
-        size_t length = strchrnul(symbol.name, '@') - symbol.name; /* Leaves out the version. */
+        size_t length = strnlen(symbol.name, MAX_NAME_BYTES - 1);
+        const char *version = memchr(symbol.name, '@', length);
+        if (version)
+            length = (size_t)(version - symbol.name);
         if (length)
             kp_symtab_add_counted(symtab, &symbol, length);
         name_bytes += length;

@@ -100,9 +100,13 @@ Limit(elf_limits, a_symbols_name)
 {
     for (size_t past = 0; past < 2; past++) {
         g_autofree File *file = file_with(SHT_SYMTAB, 3, 2);
+        KpSymbol symbol;
 
         memset(file->names + 1, 'f', 4095 + past);
-        cr_assert_eq(host_names(file), !past);
+        g_autoptr(KpElf) elf = kp_elf_from_fd(open(saved(file, "vmm"), O_RDONLY | O_CLOEXEC));
+        g_autoptr(KpSymtab) symbols = kp_elf_program_symbols(elf, NULL);
+        cr_assert(kp_symtab_lookup(symbols, FUNCTION, &symbol));
+        cr_assert_eq(strlen(symbol.name), 4095);
     }
 }
 
