@@ -6,6 +6,7 @@
 #include "base/interner.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "src/profile/namesakes.h"
 
 bool kp_sort_keys_parse(const char *text, KpSortKeys *keys, GError **error)
 {
@@ -74,17 +75,23 @@ static void add_source_line(const KpNamedProfile *named, const KpFrame *frame, K
 }
 
 static void add_place_in_function(const KpNamedProfile *named, const KpFrame *frame,
-                                  KpSortKeys keys, KpRowKey *key)
+                                  KpSortKeys keys, const GArray *namesakes, KpRowKey *key)
 {
     if (keys & KP_SORT_SRCLINE)
         add_source_line(named, frame, key);
     /* Where there is no line, the offset is the next best thing. */
-    if (keys & KP_SORT_OFFSET && !key->srcline && frame->name.symbol)
-        key->offset =
-            kp_named_intern(named, kp_format("+0x%" PRIx64, frame->address - frame->name.start));
+    if (!(keys & KP_SORT_OFFSET) || key->srcline || !frame->name.symbol)
+        return;
+
+    uint64_t offset = frame->address - frame->name.start;
+    key->offset =
+        kp_named_intern(named, namesakes ? kp_format("+0x%" PRIx64 " #%u", offset,
+                                                     kp_namesake_number(namesakes, named, frame))
+                                         : kp_format("+0x%" PRIx64, offset));
 }
 
-static KpRowKey key_of(const KpNamedProfile *named, const KpStack *stack, KpSortKeys keys)
+static KpRowKey key_of(const KpNamedProfile *named, const KpStack *stack, KpSortKeys keys,
+                       const GArray *namesakes)
 {
     const KpFrame *frame = kp_stack_leaf(named, stack);
     KpRowKey key = {.vcpu = KP_UNKNOWN, .tid = KP_UNKNOWN, .guest_pid = KP_UNKNOWN};
@@ -109,7 +116,7 @@ static KpRowKey key_of(const KpNamedProfile *named, const KpStack *stack, KpSort
         key.module = frame->name.module;
     if (keys & KP_SORT_SYMBOL)
         key.symbol = frame->name.symbol;
-    add_place_in_function(named, frame, keys, &key);
+    add_place_in_function(named, frame, keys, namesakes, &key);
     return key;
 }
 
@@ -126,6 +133,9 @@ GArray *kp_rows(const KpNamedProfile *named, const KpVmProfile *vm, const KpRowQ
 {
     GArray *rows = g_array_new(FALSE, FALSE, sizeof(KpRow));
     g_auto(KpInterner) keys = {0};
+    g_autoptr(GArray) namesakes = query->keys & KP_SORT_OFFSET && query->symbol
+                                      ? kp_namesakes_new(named, vm, query->symbol)
+                                      : NULL;
 
     for (const KpStack *stack = vm->stacks; stack < vm->stacks + vm->n_stacks; stack++) {
         if ((query->guest_only && !kp_mode_is_guest(stack->mode)) ||
@@ -133,7 +143,7 @@ GArray *kp_rows(const KpNamedProfile *named, const KpVmProfile *vm, const KpRowQ
              g_strcmp0(kp_stack_leaf(named, stack)->name.symbol, query->symbol) != 0))
             continue;
 
-        KpRow first = {key_of(named, stack, query->keys)};
+        KpRow first = {key_of(named, stack, query->keys, namesakes)};
         uint64_t words[sizeof(KpRowKey) / sizeof(uint64_t)];
         memcpy(words, &first.key, sizeof(words));
         if (query->keys & KP_SORT_ANY_PID)

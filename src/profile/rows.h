@@ -32,7 +32,7 @@ typedef struct {
     const char *mode;
     const char *module;
     const char *symbol;
-    const char *offset;  /* Within the function, as "+0x1c". */
+    const char *offset;  /* Within the function, as "+0x1c"; among namesakes, "+0x1c #2". */
     const char *srcline; /* "file:line" */
     const char *inlined; /* The functions inlined there, innermost first. */
 } KpRowKey;
