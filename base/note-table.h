@@ -73,12 +73,23 @@ KP_NOTE_ROW(TOO_MANY_FUNCTIONS, 0,
 KP_NOTE_ROW(
     UNNAMED_GUEST_CODE, 0,
     "some functions of its programs have no names: those are stripped, or the guest had not "
-    "read their symbols\n"
+    "read their symbols, or a name is over 4 KiB long\n"
     "Give a report their debug files with --debug-dir. kvmprof symbols -i FILE lists them.")
+KP_NOTE_ROW(GUEST_CODE_NOT_MOUNTED, 0,
+            "some functions of its programs have no names, and --guestmount has no file with their "
+            "build id in the usual places\nFor a file that is elsewhere, as in /opt, give its "
+            "directory with --debug-dir. kvmprof symbols -i FILE lists them.")
 KP_NOTE_ROW(GUEST_CODE_WITHOUT_ID, 0,
             "some functions of its programs have no names, and their files no build id, as when "
             "the guest has dropped their pages\nRead the files in the guest, as with cat, and "
-            "record again. --redact also removes build ids.")
+            "record again. That does not help a 32-bit program or a file on DAX.")
+KP_NOTE_ROW(GUEST_CODE_LINKED_WITHOUT_ID, 0,
+            "some functions of its programs have no names, and their files were linked without a "
+            "build id, so no debug file can name them\n"
+            "Link them with --build-id, or run them unstripped.")
+KP_NOTE_ROW(GUEST_CODE_REDACTED, 0,
+            "some functions of its programs have no names, and --redact uses no debug files for "
+            "them\nSee the report without --redact for the cause.")
 KP_NOTE_ROW(GUEST_CODE_WITHOUT_FILE, 0,
             "some of its user code is in no known file: a runtime compiled it, or it was gone "
             "before it could be read\n"

@@ -13,6 +13,8 @@
 #define KP_MAX_PROGRAM_FILES (UINT32_C(1) << (62 - KP_PROGRAM_ADDRESS_BITS))
 /* A frame whose file is unknown. Files are numbered from 1. */
 #define KP_UNKNOWN_PROGRAM_ADDRESS KP_PROGRAM_ADDRESS_TAG
+/* The size of the mapping of a file whose ELF header was not read. */
+#define KP_UNREAD_FILE_BYTES UINT32_MAX
 
 /* `address` is the link-time one, or an offset in a file whose ELF header was not read. */
 static inline uint64_t kp_program_address(uint32_t file, uint64_t address)

@@ -1,5 +1,8 @@
 #include "src/cmd/command.h"
 
+#include <errno.h>
+#include <unistd.h>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -291,6 +294,23 @@ static void warn_of_suffix(const KpOptions *options, KpOptionSets sets)
                           kp_shown(options->output_path), dot + 1));
 }
 
+/* It is no error, since a script may give the same directories on every host. */
+static void warn_of_debug_dirs(const KpOptions *options)
+{
+    for (char **dir = options->live.symbol_files.debug_dirs; dir && *dir; dir++) {
+        g_autofree char *inside = g_strconcat(*dir, **dir ? "/." : "", NULL);
+
+        if (access(inside, F_OK) == 0)
+            continue;
+
+        const char *cause = g_strerror(errno);
+        g_autofree char *warning = g_strdup_printf(
+            "cannot search --debug-dir %s: %s\nGive the directory that holds the debug files.",
+            kp_shown(*dir), cause);
+        kp_warn(warning);
+    }
+}
+
 bool kp_options_parse(KpOptions *options, const KpCommand *command, char **argv, GError **error)
 {
     Parser parser = {options, command->option_sets};
@@ -320,6 +340,7 @@ bool kp_options_parse(KpOptions *options, const KpCommand *command, char **argv,
     if (g_option_context_parse_strv(context, &words, &cause)) {
         options->arguments = arguments_of(words);
         warn_of_suffix(options, parser.sets);
+        warn_of_debug_dirs(options);
         return kp_arguments_assign(options, command, g_strv_contains((const char **)argv, "--"),
                                    error) &&
                check_combination(options, command, error) && choose_guest_tasks(&parser, error);

@@ -30,6 +30,7 @@ typedef struct {
 struct KpGuestFiles {
     const KpRecordIndex *vms;
     GPtrArray *given[N_KINDS];
+    bool mounts_only_programs;
     bool may_lack_vms;
     char *mount;
     GHashTable *mounted; /* By the VM's index. */
@@ -220,6 +221,7 @@ KpGuestFiles *kp_guest_files_new(const KpSymbolFiles *given, const KpRecordIndex
             "each guest, named by its VMM's pid or its VM's name.",
             kp_shown(given->mount));
     files->may_lack_vms = given->may_lack_vms;
+    files->mounts_only_programs = given->mounts_only_programs;
     files->mount = g_strdup(given->mount);
     return g_steal_pointer(&files);
 }
@@ -339,7 +341,7 @@ bool kp_guest_files_has(const KpGuestFiles *files, uint32_t vm)
     for (Kind kind = 0; kind < N_KINDS; kind++)
         if (choose(files->given[kind], files->vms, vm, NULL))
             return true;
-    return files->mount != NULL;
+    return files->mount && !files->mounts_only_programs;
 }
 
 static bool is_low(const KpParsedFile *file)

@@ -18,6 +18,7 @@ typedef struct {
     /* For a guest's program without `debug`: its debug file, or else the program itself. */
     KpSandboxedFile *sandboxed;
     bool has_debug_file;
+    bool is_not_mounted;  /* The guest's root was searched, and has neither. */
     bool was_passed_over; /* Too many came before it, so only .build-id trees were searched. */
 } KpProgram;
 
@@ -43,6 +44,7 @@ typedef struct {
     KpRangeMap *mappings;        /* KpMapping */
     GHashTable *programs;        /* For a guest's user code: KpProgram by build id. */
     KpSandboxedFiles *sandboxed; /* NULL until needed. */
+    bool programs_given_up;
     bool fitted;
     KpFileFit fit;
     KpParsedFile *found_kernel; /* A file that the user did not give; `fit` may point to it. */
@@ -63,6 +65,8 @@ struct KpResolver {
     KpGuestFiles *files;
     char **debug_dirs;
     bool may_download;
+    bool is_redacted;
+    bool programs_forbidden;
     const char *kernel_module;
     GHashTable *spaces;
     KpSpaceNames *last;       /* Most lookups are in the same space as the one before. */
@@ -90,6 +94,6 @@ bool kp_user_names_describe(KpResolver *resolver, KpSpaceNames *space, uint64_t 
                             KpProgramFacts *facts);
 /* NULL if `mapping` is, or has no build id. */
 KpProgram *kp_user_names_program(KpResolver *resolver, KpSpaceNames *space, KpMapping *mapping);
-KpNameGap kp_user_names_gap(const KpSpaceNames *space, KpName name);
+KpNameGap kp_user_names_gap(const KpResolver *resolver, const KpSpaceNames *space, KpName name);
 /* Sends a note if the worker that parses its files has failed. */
 void kp_user_names_explain(const KpSpaceNames *space, KpSink *sink);

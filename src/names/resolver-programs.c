@@ -26,29 +26,27 @@ static KpSandboxedFile *open_sandboxed(KpSpaceNames *space, const KpMapping *map
     return kp_sandboxed_files_open(space->sandboxed, fd, mapping->build_id);
 }
 
-/* A stripped program still has all of its .dynsym, of which the guest may have read only a part. */
-static KpSandboxedFile *find_program_itself(const KpResolver *resolver, KpSpaceNames *space,
-                                            const KpMapping *mapping, int root_fd)
+/* Looks for a file of this name in the debug directories, and then in the guest's root. */
+static KpSandboxedFile *find_by_name(const KpResolver *resolver, KpSpaceNames *space,
+                                     const KpMapping *mapping, int root_fd, const char *suffix)
 {
-    static const char *const places[] = {"usr/bin",
-                                         "usr/sbin",
-                                         "usr/lib/x86_64-linux-gnu",
-                                         "usr/lib/aarch64-linux-gnu",
-                                         "usr/lib64",
-                                         "usr/libexec",
-                                         "usr/lib",
-                                         "usr/local/bin"};
+    static const char *const prefixes[] = {"usr", "usr/local", "."};
+    static const char *const places[] = {
+        "bin", "sbin", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu", "lib64", "libexec", "lib"};
+    g_autofree char *name = g_strconcat(mapping->module, suffix, NULL);
     KpSandboxedFile *file = NULL;
 
     for (char **dir = resolver->debug_dirs; dir && *dir && !file; dir++) {
-        g_autofree char *path = g_build_filename(*dir, mapping->module, NULL);
+        g_autofree char *path = g_build_filename(*dir, name, NULL);
 
         file = open_sandboxed(space, mapping, kp_open_regular(open(path, O_PATH | O_CLOEXEC)));
     }
-    for (size_t i = 0; i < G_N_ELEMENTS(places) && root_fd >= 0 && !file; i++) {
-        g_autofree char *path = g_build_filename(places[i], mapping->module, NULL);
+    for (size_t i = 0; i < G_N_ELEMENTS(prefixes) && root_fd >= 0; i++) {
+        for (size_t k = 0; k < G_N_ELEMENTS(places) && !file; k++) {
+            g_autofree char *path = g_build_filename(prefixes[i], places[k], name, NULL);
 
-        file = open_sandboxed(space, mapping, kp_open_within(root_fd, path));
+            file = open_sandboxed(space, mapping, kp_open_within(root_fd, path));
+        }
     }
     return file;
 }
@@ -61,11 +59,15 @@ static void find_sandboxed(const KpResolver *resolver, KpSpaceNames *space,
     if (root_fd >= 0)
         program->sandboxed =
             open_sandboxed(space, mapping, kp_debug_file_open_within(root_fd, mapping->build_id));
+    if (!program->sandboxed && mapping->module)
+        program->sandboxed = find_by_name(resolver, space, mapping, root_fd, ".debug");
     if (!program->sandboxed && resolver->may_download)
         program->sandboxed = open_sandboxed(space, mapping, kp_debug_file_fetch(mapping->build_id));
     program->has_debug_file = program->sandboxed != NULL;
+    /* A stripped program still has all of its .dynsym, of which the guest may have read a part. */
     if (!program->sandboxed && mapping->module)
-        program->sandboxed = find_program_itself(resolver, space, mapping, root_fd);
+        program->sandboxed = find_by_name(resolver, space, mapping, root_fd, "");
+    program->is_not_mounted = root_fd >= 0 && !program->sandboxed;
     if (root_fd >= 0)
         close(root_fd);
 }
@@ -139,6 +141,24 @@ KpName kp_user_names_lookup(KpResolver *resolver, KpSpaceNames *space, uint64_t 
     return name;
 }
 
+/* It follows a lookup that found no name in the mapping. */
+static KpNameGap gap_in(const KpResolver *resolver, const KpSpaceNames *space,
+                        const KpMapping *mapping)
+{
+    const KpProgram *program = mapping->program;
+
+    if (!program && mapping->size_bytes == KP_UNREAD_FILE_BYTES)
+        return resolver->programs_forbidden || space->programs_given_up ? KP_GAP_NOT_READ
+                                                                        : KP_GAP_NO_HEADER;
+    if (!program)
+        return resolver->is_redacted ? KP_GAP_REDACTED : KP_GAP_NO_BUILD_ID;
+    if (program->was_passed_over)
+        return KP_GAP_TOO_MANY_FILES;
+    if (program->is_not_mounted)
+        return KP_GAP_NOT_MOUNTED;
+    return program->has_debug_file ? KP_GAP_NONE : KP_GAP_NO_DEBUG_FILE;
+}
+
 bool kp_user_names_describe(KpResolver *resolver, KpSpaceNames *space, uint64_t address,
                             KpProgramFacts *facts)
 {
@@ -148,6 +168,8 @@ bool kp_user_names_describe(KpResolver *resolver, KpSpaceNames *space, uint64_t 
     if (!mapping)
         return false;
     facts->is_named = find_name(resolver, space, mapping, address, &name);
+    facts->is_named_by_file = facts->is_named && !kp_range_map_find(space->symbols, address);
+    facts->gap = facts->is_named ? KP_GAP_NONE : gap_in(resolver, space, mapping);
     facts->module = mapping->module;
     facts->build_id = mapping->build_id;
     facts->has_debug_file = mapping->program && mapping->program->has_debug_file;
@@ -160,7 +182,7 @@ static bool is_place(KpName name)
            g_str_has_prefix(name.symbol + strlen(name.module), PLACE_MARK);
 }
 
-KpNameGap kp_user_names_gap(const KpSpaceNames *space, KpName name)
+KpNameGap kp_user_names_gap(const KpResolver *resolver, const KpSpaceNames *space, KpName name)
 {
     if (name.symbol && !is_place(name))
         return KP_GAP_NONE;
@@ -168,13 +190,7 @@ KpNameGap kp_user_names_gap(const KpSpaceNames *space, KpName name)
         return KP_GAP_NO_FILE;
 
     const KpMapping *mapping = kp_range_map_find(space->mappings, name.start);
-    if (!mapping)
-        return KP_GAP_NONE;
-    if (!mapping->program)
-        return KP_GAP_NO_BUILD_ID;
-    if (mapping->program->was_passed_over)
-        return KP_GAP_TOO_MANY_FILES;
-    return mapping->program->has_debug_file ? KP_GAP_NONE : KP_GAP_NO_DEBUG_FILE;
+    return mapping ? gap_in(resolver, space, mapping) : KP_GAP_NONE;
 }
 
 KpNoteRecord *kp_name_gap_note(KpNameGap gap)
@@ -182,8 +198,14 @@ KpNoteRecord *kp_name_gap_note(KpNameGap gap)
     switch (gap) {
     case KP_GAP_NO_FILE:
         return KP_NOTE_NEW(GUEST_CODE_WITHOUT_FILE);
-    case KP_GAP_NO_BUILD_ID:
+    case KP_GAP_NO_HEADER:
         return KP_NOTE_NEW(GUEST_CODE_WITHOUT_ID);
+    case KP_GAP_NO_BUILD_ID:
+        return KP_NOTE_NEW(GUEST_CODE_LINKED_WITHOUT_ID);
+    case KP_GAP_REDACTED:
+        return KP_NOTE_NEW(GUEST_CODE_REDACTED);
+    case KP_GAP_NOT_MOUNTED:
+        return KP_NOTE_NEW(GUEST_CODE_NOT_MOUNTED);
     case KP_GAP_NO_DEBUG_FILE:
         return KP_NOTE_NEW(UNNAMED_GUEST_CODE);
     case KP_GAP_TOO_MANY_FILES:

@@ -42,6 +42,7 @@ KpResolver *kp_resolver_new(const KpSymbolFiles *files, GError **error)
 
     resolver->debug_dirs = files ? g_strdupv(files->debug_dirs) : NULL;
     resolver->may_download = files && files->may_download;
+    resolver->is_redacted = files && files->is_redacted;
     resolver->kernel_module = kp_intern(KP_KERNEL_MODULE);
     resolver->record_index = kp_record_index_new();
     resolver->spaces = g_hash_table_new_full(NULL, NULL, NULL, free_space);
@@ -162,6 +163,16 @@ static void add_mapping(KpResolver *resolver, const KpMappingRecord *record)
     kp_range_map_add(space->mappings, record->start, record->size, &mapping);
 }
 
+/* Where the stream says why programs were not read, no other cause must be guessed. */
+static void add_note(KpResolver *resolver, const KpNoteRecord *note)
+{
+    if (KP_NOTE_IS(note, NO_SNAPSHOTS) && note->n_args &&
+        g_str_equal(note->args[0], KP_PROGRAM_FUNCTIONS))
+        resolver->programs_forbidden = true;
+    if (KP_NOTE_IS(note, PROGRAMS_GIVEN_UP))
+        space_of(resolver, note->vm, 0, KP_MODE_GUEST_USER)->programs_given_up = true;
+}
+
 void kp_resolver_add(KpResolver *resolver, const KpRecord *record)
 {
     if (record->kind_case == KP_RECORD__KIND_VM)
@@ -172,6 +183,8 @@ void kp_resolver_add(KpResolver *resolver, const KpRecord *record)
         add_symbol(resolver, record->symbol);
     else if (record->kind_case == KP_RECORD__KIND_MAPPING)
         add_mapping(resolver, record->mapping);
+    else if (record->kind_case == KP_RECORD__KIND_NOTE)
+        add_note(resolver, record->note);
 }
 
 bool kp_resolver_check(const KpResolver *resolver, GError **error)
@@ -314,7 +327,7 @@ bool kp_resolver_program(KpResolver *resolver, KpSpace id, uint64_t address, KpP
 
 KpNameGap kp_resolver_name_gap(KpResolver *resolver, KpSpace id, KpName name)
 {
-    return kp_user_names_gap(kp_resolver_space(resolver, id), name);
+    return kp_user_names_gap(resolver, kp_resolver_space(resolver, id), name);
 }
 
 void kp_resolver_free(KpResolver *resolver)

@@ -15,6 +15,8 @@ typedef struct {
     bool may_download;  /* Names too may come from debuginfod, and not only source lines. */
     GHashTable *parsed; /* What has been read, which all copies share. NULL shares nothing. */
     bool may_lack_vms;  /* A VM=FILE for a VM that is not there is no error, as in a baseline. */
+    bool is_redacted;   /* The records have lost the build ids of the guests' programs. */
+    bool mounts_only_programs; /* The kernels' files under `mount` are left to the live source. */
 } KpSymbolFiles;
 
 /* Makes `parsed`, so that each file is read once however many users it has. */
@@ -48,7 +50,7 @@ typedef struct KpResolver KpResolver;
  * `files` may be NULL.
  */
 KpResolver *kp_resolver_new(const KpSymbolFiles *files, GError **error);
-/* Give it every record. It keeps those about VMs, kernels, mappings and symbols. */
+/* Give it every record. It keeps what bears on names. */
 void kp_resolver_add(KpResolver *resolver, const KpRecord *record);
 /* After the last record: fails if a file was given as VM=FILE for a VM that never appeared. */
 bool kp_resolver_check(const KpResolver *resolver, GError **error);
@@ -63,30 +65,36 @@ void kp_resolver_fit_to_samples(KpResolver *resolver, KpSpace space, const uint6
 /* Called once for each distinct address, which can be millions of times. */
 KpName kp_resolver_lookup(KpResolver *resolver, KpSpace space, uint64_t address);
 
+/* Why a guest's user code has no name. */
+typedef enum {
+    KP_GAP_NONE, /* It has one, or nothing could give it one. */
+    KP_GAP_NO_FILE,
+    KP_GAP_NOT_READ, /* Programs were not read, and the stream has a note that says why. */
+    KP_GAP_NO_HEADER,
+    KP_GAP_NO_BUILD_ID,
+    KP_GAP_REDACTED,
+    KP_GAP_NO_DEBUG_FILE,
+    KP_GAP_NOT_MOUNTED,
+    KP_GAP_TOO_MANY_FILES,
+    KP_N_NAME_GAPS,
+} KpNameGap;
+
 /* The file of a guest's user code. Its members last as long as the resolver. */
 typedef struct {
     const char *module;
     GBytes *build_id; /* NULL if unknown. */
     bool has_debug_file;
     bool is_named; /* The address has a symbol, and not just a place such as "file+0x1230". */
+    bool is_named_by_file; /* That symbol is from a file on this host, and not from the stream. */
+    KpNameGap gap;
 } KpProgramFacts;
 
 /* False unless the address is in a guest's program. */
 bool kp_resolver_program(KpResolver *resolver, KpSpace id, uint64_t address, KpProgramFacts *facts);
 
-/* Why a guest's user code has no name. */
-typedef enum {
-    KP_GAP_NONE, /* It has one, or nothing could give it one. */
-    KP_GAP_NO_FILE,
-    KP_GAP_NO_BUILD_ID,
-    KP_GAP_NO_DEBUG_FILE,
-    KP_GAP_TOO_MANY_FILES,
-    KP_N_NAME_GAPS,
-} KpNameGap;
-
 /* Takes what a lookup in a guest's user code gave. */
 KpNameGap kp_resolver_name_gap(KpResolver *resolver, KpSpace id, KpName name);
-/* Its cause and fix; NULL for KP_GAP_NONE. */
+/* Its cause and fix; NULL for KP_GAP_NONE and KP_GAP_NOT_READ. */
 KpNoteRecord *kp_name_gap_note(KpNameGap gap);
 
 /*

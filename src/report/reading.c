@@ -104,6 +104,7 @@ KpReading *kp_reading_new(const char *path, const KpReadingPlan *given, GError *
     if (plan.redactor)
         use_aliases(reading, &plan);
     plan.symbol_files.may_download = true;
+    plan.symbol_files.is_redacted = plan.redactor != NULL;
     reading->resolver = kp_resolver_new(&plan.symbol_files, error);
     if (!reading->resolver)
         return NULL;

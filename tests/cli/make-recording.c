@@ -6,10 +6,10 @@
  *     vm NAME [was NAME] [waits PERCENT VM_INDEX [every SECONDS]] [busy]
  *         [SETTING... stack COUNT FRAME... .]...
  *     SETTING: vcpu N | period N | mode MODE | task NAME | pid N | exit REASON | note TEXT |
- *         entered whole|short | program FILE [id TEXT] |
- *         exits COUNT | lost SAMPLES THROTTLES | during FROM TO | ends SECOND |
- *         at SECOND | replugs SECOND | unseen SECOND | counter NAME |
- *         vitals [processes NAME] [log TEXT] [panics SECOND] [unread PROBLEM]
+ *         entered whole|short | program FILE [id TEXT] [unread] | forbids-programs |
+ * gives-up-programs | exits COUNT | lost SAMPLES THROTTLES | during FROM TO | ends SECOND | at
+ * SECOND | replugs SECOND | unseen SECOND | counter NAME | vitals [processes NAME] [log TEXT]
+ * [panics SECOND] [unread PROBLEM]
  *
  * `scrap` adds a last interval of 5 ms, with no threads in it.
  * With a VM_INDEX that no VM has, it waits for another VM each second.
@@ -19,6 +19,7 @@
  * After `at` they start at that second too. A VM has the UUID of the name that it `was`.
  * Its first vCPU gets a new thread when it `replugs`. No interval lists it while it is `unseen`.
  * After `program`, frames are functions of that guest file, and one called ? has no name.
+ * There f(int) is another function with the name f.
  * A guest with `vitals` reads 1 MiB in its first second, 2 MiB in the next, and so on.
  */
 #include <inttypes.h>
@@ -131,7 +132,7 @@ static void add_program(char *name)
     mapping.vm = made.n_vms - 1;
     mapping.mode = made.sample.mode = KP_MODE_GUEST_USER;
     mapping.start = made.program = kp_program_address(++made.n_programs, 0);
-    mapping.size = UINT32_MAX;
+    mapping.size = takes("unread") ? KP_UNREAD_FILE_BYTES : INT32_MAX;
     mapping.path = name;
     mapping.build_id = (ProtobufCBinaryData){strlen(id), (uint8_t *)id};
     KP_SINK_SEND(made.sink, MAPPING, mapping, &mapping);
@@ -140,6 +141,7 @@ static void add_program(char *name)
 static uint64_t address_of(char *function)
 {
     KpSymbolRecord symbol = KP_SYMBOL_RECORD__INIT;
+    g_autofree char *name = g_strndup(function, strcspn(function, "("));
     guint index = made.functions->len;
 
     if (!g_ptr_array_find_with_equal_func(made.functions, function, g_str_equal, &index))
@@ -149,6 +151,8 @@ static uint64_t address_of(char *function)
     symbol.start = (made.program ?: made.text) + FUNCTION_BYTES * (uint64_t)index;
     symbol.size = FUNCTION_BYTES;
     symbol.name = g_str_equal(function, "?") ? "" : function;
+    if (made.program && g_str_has_suffix(function, ")"))
+        symbol.name = name;
     KP_SINK_SEND(made.sink, SYMBOL, symbol, &symbol);
     return symbol.start + FUNCTION_BYTES / 2;
 }
@@ -381,6 +385,10 @@ static void read_vms(void)
             made.context.exit_reason = text();
         else if (takes("note"))
             KP_NOTE(made.sink, made.n_vms - 1, PRIVATE_ERROR, text());
+        else if (takes("forbids-programs"))
+            KP_NOTE(made.sink, KP_NO_VM, NO_SNAPSHOTS, KP_PROGRAM_FUNCTIONS, "forbidden\nAsk.");
+        else if (takes("gives-up-programs"))
+            KP_NOTE(made.sink, made.n_vms - 1, PROGRAMS_GIVEN_UP);
         else if (takes("exits"))
             add_exits(number());
         else if (takes("ends"))

@@ -464,6 +464,26 @@ Test(guest_programs, a_file_in_one_guests_mount_names_no_other_guests_code)
     kp_resolver_free(reader.resolver);
 }
 
+Test(guest_programs, a_live_run_takes_only_programs_from_a_mount)
+{
+    g_auto(KpCapture) notes = kp_capture();
+    KpSpace kernel = {.mode = KP_MODE_GUEST_KERNEL};
+
+    build("lib.so", "lookup");
+    kp_test_run("install -D full.so mounts/vm0/usr/lib/lib.so");
+
+    KpSymbolFiles files = {.mount = "mounts", .mounts_only_programs = true};
+    ProgramReader reader = {{program_reader_add}, kp_resolver_new(&files, NULL)};
+    describe(&reader.sink, 0, address_of("lookup"));
+    cr_assert_str_eq(
+        name_at(reader.resolver, PROGRAM_SPACE, kp_program_address(1, address_of("hidden"))),
+        "hidden lib.so");
+    kp_resolver_lookup(reader.resolver, kernel, UINT64_MAX);
+    kp_resolver_explain(reader.resolver, 0, &notes.sink);
+    cr_assert_not(strstr(notes.notes->str, "mounts/"), "%s", notes.notes->str);
+    kp_resolver_free(reader.resolver);
+}
+
 static void describe_mounted(ProgramReader *reader)
 {
     reader->resolver = kp_resolver_new(

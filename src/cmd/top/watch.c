@@ -23,8 +23,11 @@ KpWatch *kp_watch_overview(const KpTarget *target, bool with_vitals, GError **er
 
 KpWatch *kp_watch_samples(KpLiveOptions options, KpDetail detail, GError **error)
 {
-    /* The live source reads the user's files, and sends the names that it finds in them. */
-    KpResolver *resolver = kp_resolver_new(NULL, error);
+    /* The live source sends the names from the user's files, except those of guests' programs. */
+    KpSymbolFiles files = {.mount = options.symbol_files.mount,
+                           .debug_dirs = options.symbol_files.debug_dirs,
+                           .mounts_only_programs = true};
+    KpResolver *resolver = kp_resolver_new(&files, error);
 
     options.collect |= KP_COLLECT_PROFILE;
     options.sampling.call_graph = detail & KP_DETAIL_STACKS
