@@ -204,19 +204,22 @@ Test(runtimes, c_code_has_the_go_functions_that_called_it)
 /* A static program has no index of its unwind tables. */
 Test(runtimes, a_signals_handler_has_the_code_that_it_interrupted)
 {
-    kp_test_write("code.c",
-                  "#include <signal.h>\n"
-                  "#include <unistd.h>\n"
-                  "volatile long sum;\n"
-                  "void own_handler(int n) { write(1, &n, 1); while (++sum) {} }\n"
-                  "__attribute__((noipa)) void own_work(void) { while (++sum) {} }\n"
-                  "int main(void) {\n"
-                  "    signal(SIGALRM, own_handler); ualarm(50000, 0); own_work(); return 0;\n"
-                  "}\n");
+    kp_test_write(
+        "code.c",
+        "#include <signal.h>\n"
+        "#include <unistd.h>\n"
+        "volatile long sum;\n"
+        "__attribute__((noipa)) void own_leaf(void) { write(1, \"\", 1); while (++sum) {} }\n"
+        "void own_handler(int n) { own_leaf(); for (;;) sum++; }\n"
+        "__attribute__((noipa)) void own_work(void) { while (++sum) {} }\n"
+        "int main(void) {\n"
+        "    signal(SIGALRM, own_handler); ualarm(50000, 0); own_work(); return 0;\n"
+        "}\n");
     kp_test_run("cc -O2 -w -static code.c -o server");
 
     g_autoptr(Traced) traced = traced_start("./server");
-    assert_chains(traced, "^main$|^own_", (const char *[]){"main own_work own_handler ", NULL});
+    assert_chains(traced, "^main$|^own_",
+                  (const char *[]){"main own_work own_handler own_leaf ", NULL});
 }
 
 static uint64_t *find_word_in(const KpSnapshot *snapshot, const char *file, pid_t pid)

@@ -84,6 +84,17 @@ test_debuginfod_names_a_stripped_program() {
     most all.folded 90 "^$vm;bare;" ';main;outer_first;inner_first'
 }
 
+test_top_takes_names_from_a_debug_directory_and_a_mount() { # slow
+    local option
+    start 'cp first bare; dd if=/dev/zero of=bare bs=1 seek=60 count=4 conv=notrunc; exec ./bare 100000'
+    install -D "$(command -v turn)" dbg/bare.debug
+    install -D "$(command -v turn)" "mount/$vm/sbin/bare"
+    for option in --debug-dir=dbg --guestmount=mount; do
+        kvmprof top -d "$vm" --guest-tasks "$option" -n 3 --format json >top.json
+        check top.json --slurp 'last | .vms[0].symbols | map(select(.mode == "guest_user"))[0].symbol == "inner_first"'
+    done
+}
+
 test_top_and_every_export_have_the_function() {
     local format
     start 'exec ./first 100000'

@@ -28,7 +28,23 @@ test_stacks_run_from_main_through_the_kernel() {
         | .build_id == $id and .named_share < 1 and (.problem | test("--debug-dir"))'
 }
 
+test_a_run_keeps_what_the_operator_allows() { # slow
+    start vm1 '/usr/bin/dd if=/dev/urandom of=/dev/null bs=64k'
+    wait_for 30 guest sh vm1 'pidof dd' >/dev/null
+    printf '[guest-memory]\nallow = names, tasks, programs\n' >/etc/kvmprof.conf
+    kvmprof record -d vm1 -g --guest-tasks --guest-only -F 250 --duration 3
+    kvmprof report --format folded >all.folded 2>notes
+    most all.folded 90 'chacha_permute ' '^vm1;dd;chacha_permute '
+    grep 'no guest stacks:' notes
+    printf '[guest-memory]\nallow = names, stacks, programs\n' >/etc/kvmprof.conf
+    kvmprof record -d vm1 -g --guest-tasks --guest-only -F 250 --duration 3
+    kvmprof report --format folded >all.folded 2>notes
+    most all.folded 90 'chacha_permute ' '^vm1;entry_SYSCALL_64.*;vfs_read;'
+    grep 'no guest tasks:' notes
+}
+
 teardown() {
+    rm -f /etc/kvmprof.conf
     # shellcheck disable=SC2016
     guest sh vm1 'kill $(cat /tmp/pids); rm /tmp/pids'
 }

@@ -37,7 +37,7 @@ uint32_t kp_program_records_add_file(KpProgramRecords *records, const char *name
     if (records->next_file >= KP_MAX_PROGRAM_FILES)
         return 0;
     if (!image) {
-        send_mapping(records, name, NULL, &(Elf64_Phdr){.p_filesz = UINT32_MAX});
+        send_mapping(records, name, NULL, &(Elf64_Phdr){.p_filesz = KP_UNREAD_FILE_BYTES});
         return records->next_file++;
     }
     KP_EACH_SEGMENT (segment, image)

@@ -103,6 +103,16 @@ bool kp_code_ends_call(const KpCode *code, uint64_t *target)
 #endif
 }
 
+/* A signal's handler returns to this call of rt_sigreturn, which every C library writes alike. */
+static bool is_x86_sigreturn(KpSparseBytes *bytes, uint64_t address)
+{
+    static const uint8_t sigreturn[] = {0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05};
+    uint8_t code[sizeof(sigreturn)];
+
+    return bytes && kp_sparse_read(bytes, address, code, sizeof(code)) &&
+           memcmp(code, sigreturn, sizeof(code)) == 0;
+}
+
 static bool find_call(const KpUserWalk *walk, uint64_t return_address, KpCode *call,
                       uint64_t *target)
 {
@@ -127,8 +137,10 @@ static bool start_fits(const KpUserWalk *walk, const Known *known)
     KpCode call;
 
     if (!kp_frame_step(&known->rules, &walk->stack, &caller) ||
-        !find_call(walk, caller.pc, &call, &target))
+        !kp_address_space_find(walk->space, kp_caller_site(caller.pc), &call))
         return false;
+    if (!kp_code_ends_call(&call, &target))
+        return is_x86_sigreturn(call.bytes, call.address + 1);
     if (call.file == walk->code.file && target == known->start)
         return true;
     /* A compiler moves a function's unlikely parts away, and the tables take each for a function.
@@ -191,28 +203,21 @@ static bool is_entry_code(const KpUserWalk *walk)
            walk->code.file->image->header.e_entry;
 }
 
-/* A handler returns to the call of rt_sigreturn, with the interrupted registers on its stack. */
-static bool find_signal_rules(G_GNUC_UNUSED const KpUserWalk *walk,
-                              G_GNUC_UNUSED KpFrameRules *rules)
+/* The kernel has put the interrupted registers on the handler's stack. */
+static bool find_signal_rules(const KpUserWalk *walk, KpFrameRules *rules)
 {
-#ifdef __x86_64__
-    static const uint8_t sigreturn[] = {0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05};
     enum {
         SAVED_FP = 120,
         SAVED_SP = 160,
         SAVED_IP = 168
     };
-    uint8_t code[sizeof(sigreturn)];
 
-    if (kp_sparse_read(walk->code.bytes, resume_point(walk).address, code, sizeof(code)) &&
-        memcmp(code, sigreturn, sizeof(code)) == 0) {
-        *rules = (KpFrameRules){kp_rule(KP_CFI_SP, SAVED_SP, KP_RULE_LOADED),
-                                kp_rule(KP_CFI_SP, SAVED_FP, KP_RULE_LOADED),
-                                kp_rule(KP_CFI_SP, SAVED_IP, KP_RULE_LOADED), .is_signal = true};
-        return true;
-    }
-#endif
-    return false;
+    if (!is_x86_sigreturn(walk->code.bytes, resume_point(walk).address))
+        return false;
+    *rules = (KpFrameRules){kp_rule(KP_CFI_SP, SAVED_SP, KP_RULE_LOADED),
+                            kp_rule(KP_CFI_SP, SAVED_FP, KP_RULE_LOADED),
+                            kp_rule(KP_CFI_SP, SAVED_IP, KP_RULE_LOADED), .is_signal = true};
+    return true;
 }
 
 static bool find_rules_in_file(const KpUserWalk *walk, Known *known)
