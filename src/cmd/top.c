@@ -180,11 +180,16 @@ static bool stream_overview(const KpOptions *options, KpTicker ticker, GError **
 /* The reader sends its notes last, and damage matters more than what the recorder had to say. */
 static const char *last_run_note(const KpNotes *notes)
 {
-    for (size_t i = notes->count; i-- > 0;)
-        if (!notes->all[i]->has_vm &&
-            (!i || !g_str_equal(notes->all[i]->code, "PROCESSES_OVERLAP")))
+    const char *overlap = NULL;
+
+    for (size_t i = notes->count; i-- > 0;) {
+        /* This one is added after the reader's, and matters less. */
+        if (KP_NOTE_IS(notes->all[i], PROCESSES_OVERLAP))
+            overlap = notes->all[i]->text;
+        else if (!notes->all[i]->has_vm)
             return notes->all[i]->text;
-    return NULL;
+    }
+    return overlap;
 }
 
 static bool replay_file(const KpOptions *options, KpTop *top, bool shown, GError **error)

@@ -494,6 +494,11 @@ KpSink *kp_guest_stacks_sink(KpGuestStacks *stacks)
     return &stacks->sink;
 }
 
+bool kp_guest_stacks_has_tasks(const KpGuestStacks *stacks)
+{
+    return stacks->options.tasks;
+}
+
 bool kp_guest_stacks_has_kernel_stacks(const KpGuestStacks *stacks)
 {
     return stacks->options.stacks;

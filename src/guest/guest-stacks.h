@@ -15,6 +15,7 @@ KpGuestStacks *kp_guest_stacks_new(const KpVms *vms, KpGuestKernels *guests, KpS
                                    const KpSampling *sampling, bool want_tasks, KpSink *next);
 KpSink *kp_guest_stacks_sink(KpGuestStacks *stacks);
 bool kp_guest_stacks_has_kernel_stacks(const KpGuestStacks *stacks);
+bool kp_guest_stacks_has_tasks(const KpGuestStacks *stacks);
 bool kp_guest_stacks_has_user_stacks(const KpGuestStacks *stacks);
 /* Whether the kernel has discarded samples since the last tick. */
 bool kp_guest_stacks_saw_discards(const KpGuestStacks *stacks);

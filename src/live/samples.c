@@ -105,7 +105,7 @@ static void *start(KpLive *live, GError **error)
     live->run.has_stacks = wanted->call_graph != KP_CALL_GRAPH_NONE;
     live->run.has_guest_stacks = kp_guest_stacks_has_kernel_stacks(sampling->stacks);
     live->run.has_user_stacks = kp_guest_stacks_has_user_stacks(sampling->stacks);
-    live->run.has_tasks = options->guest_tasks;
+    live->run.has_tasks = kp_guest_stacks_has_tasks(sampling->stacks);
     return sampling;
 }
 

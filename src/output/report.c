@@ -386,5 +386,5 @@ void kp_report_warn(const KpNamedProfile *named, KpNotes *shown)
 {
     kp_warn_of_notes(named->notes, NULL, shown);
     KP_EACH (const KpVmProfile, vm, named->vms)
-        kp_warn_of_notes(vm->notes, vm->record->name, shown);
+        kp_warn_of_notes(vm->notes, kp_totals_name(named->totals, vm->record), shown);
 }

@@ -3,6 +3,15 @@
 #include "base/text.h"
 #include "base/units.h"
 
+/* Where damage took the record of a process's end, its successor only seems to be its twin. */
+static bool overlaps_original(const KpTotals *totals, const KpVmTotals *vm)
+{
+    const KpVmTotals *original = kp_totals_vm(totals, vm->original);
+
+    return !original || !original->latest || !vm->latest || original == vm ||
+           vm->latest->timed.from_ns < original->latest->timed.to_ns;
+}
+
 bool kp_profile_finish(KpProfile *profile, GError **error)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
@@ -11,7 +20,7 @@ bool kp_profile_finish(KpProfile *profile, GError **error)
         return false;
     KP_EACH_POINTER (const KpVmTotals, vm, profile->totals->list)
         if (vm->has_namesake && vm->sum.duration_ns && !profile->filter.joins_overlaps &&
-            kp_profile_wants_vm(profile, vm->record) &&
+            kp_profile_wants_vm(profile, vm->record) && overlaps_original(profile->totals, vm) &&
             !g_hash_table_add(seen, GUINT_TO_POINTER(vm->original)))
             KP_NOTE(&profile->notes->sink, KP_NO_VM, PROCESSES_OVERLAP, vm->record->name);
     return true;
@@ -49,8 +58,13 @@ static KpTimeRange span_of(const KpTotals *totals, uint32_t index, KpTimeRange s
     kp_time_range_widen(&span, process->timed);
     if (!span.to_ns)
         return span;
+
+    /* Damage can take the record of its end. */
+    bool has_ended = process->has_ended ||
+                     (process->timed.to_ns &&
+                      process->timed.to_ns < totals->sum.start_ns + totals->sum.duration_ns);
     return (KpTimeRange){process->predates_run ? whole.from_ns : MAX(span.from_ns, whole.from_ns),
-                         process->has_ended ? MIN(span.to_ns, whole.to_ns) : whole.to_ns};
+                         has_ended ? MIN(span.to_ns, whole.to_ns) : whole.to_ns};
 }
 
 typedef struct {
@@ -71,7 +85,10 @@ static void add_process(KpVmProfile *vm, Tally *tally, const KpVmRecord *process
 
 static void note_unobserved(const KpNamedProfile *named, KpVmProfile *vm)
 {
-    const KpVmTotals *totals = kp_totals_vm(named->totals, vm->record->vm);
+    /* The times of the VM that stands for lost ones are lost too. */
+    const KpVmTotals *totals = !vm->record->pid && g_str_equal(vm->record->name, KP_UNKNOWN_VM_NAME)
+                                   ? NULL
+                                   : kp_totals_vm(named->totals, vm->record->vm);
 
     vm->observed_ns = totals && named->totals->has_intervals ? totals->sum.duration_ns : KP_UNKNOWN;
     if (named->duration_ns == KP_UNKNOWN)

@@ -44,8 +44,15 @@ zero() {
     head -c "${copies[4]}" whole.data | tail -c +$((copies[1] + 2)) >damaged.data
     for option in --limit=1 --redact; do
         kvmprof report -i damaged.data $option --format json | check_json '.vms[0].total_samples as $n
-            | $n == 24000 and [.vms[].name] == ["[unknown]"] and any(.notes[]; test("VM of \($n) samples"))'
+            | $n == 24000 and [.vms[].name] == ["[unknown]"] and any(.notes[]; test("VM of \($n) samples"))
+            and .vms[0].observed_s == null'
     done
+}
+
+@test "a process whose end is not recorded ends with its times, and overlaps no successor" {
+    make_recording data seconds 8 vm db during 0 2 stack 20 f . vanishes 2 at 4 vm db during 4 8 stack 40 f .
+    kvmprof report -i data --format json | check_json '([.vms[].sampled_s | round] | sort) == [2, 4]
+        and all(.notes[]; test("at once") | not)'
 }
 
 @test "a file with no samples gets no advice about filters" {

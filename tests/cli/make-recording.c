@@ -7,9 +7,9 @@
  *         [SETTING... stack COUNT FRAME... .]...
  *     SETTING: vcpu N | period N | mode MODE | task NAME | pid N | exit REASON | note TEXT |
  *         entered whole|short | program FILE [id TEXT] [unread] | forbids-programs |
- * gives-up-programs | exits COUNT | lost SAMPLES THROTTLES | during FROM TO | ends SECOND | at
- * SECOND | replugs SECOND | unseen SECOND | counter NAME | vitals [processes NAME] [log TEXT]
- * [panics SECOND] [unread PROBLEM]
+ * gives-up-programs | exits COUNT | lost SAMPLES THROTTLES | during FROM TO | ends SECOND |
+ * vanishes SECOND | at SECOND | replugs SECOND | unseen SECOND | counter NAME | vitals [processes
+ * NAME] [log TEXT] [panics SECOND] [unread PROBLEM]
  *
  * `scrap` adds a last interval of 5 ms, with no threads in it.
  * With a VM_INDEX that no VM has, it waits for another VM each second.
@@ -335,10 +335,16 @@ static void run_until(uint64_t second)
     }
 }
 
-static void end_vm(uint64_t second)
+/* As where damage has taken the record of the VM's end. */
+static void drop_vm(uint64_t second)
 {
     run_until(second);
     made.is_gone[made.vm.vm] = true;
+}
+
+static void end_vm(uint64_t second)
+{
+    drop_vm(second);
     made.vm.state = "gone";
     KP_SINK_SEND(made.sink, VM, vm, &made.vm);
 }
@@ -393,6 +399,8 @@ static void read_vms(void)
             add_exits(number());
         else if (takes("ends"))
             end_vm(number());
+        else if (takes("vanishes"))
+            drop_vm(number());
         else if (takes("replugs"))
             replace_vcpu(number());
         else if (takes("at"))

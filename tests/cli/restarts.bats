@@ -97,6 +97,7 @@ setup() {
         [[ $output == *'db1[2000]'* && $output == *'db1[3000]'* && $stderr == *'db1 ran as two processes at once'* ]]
     done
     kvmprof why -i data | grep '^1 of 2 VMs'
+    kvmprof report -i data 2>&1 | grep -F 'db1[3000]: its times cover'
     kvmprof top -i data --interval 6 | grep ' 2 VMs in'
     for options in '-d web1' '-d db1[3000]' '--time 0,2'; do
         # shellcheck disable=SC2086 # An option and its value.

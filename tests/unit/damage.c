@@ -358,6 +358,22 @@ Limit(damage, time_for_headers_that_overlap)
     cr_assert_not(kp_read_bytes(file->data, file->len, NULL, NULL));
 }
 
+/* Each header asks for as many bytes as the reader's buffer has. */
+Limit(damage, time_for_headers_that_fill_the_buffer)
+{
+    for (uint32_t more = 0; more < 2; more++) {
+        KpChunkHeader header = {KP_CHUNK_MAGIC, KP_CHUNK_OF_ENTRIES, 4 << 20};
+        g_autoptr(GByteArray) file = g_byte_array_new();
+
+        while (file->len < 16 << 20) {
+            header.crc = kp_header_crc(&header);
+            g_byte_array_append(file, (const uint8_t *)&header, sizeof(header));
+            header.stored_bytes = (4 << 20) + (256 << 10) + more * (2 << 20);
+        }
+        cr_assert_not(kp_read_bytes(file->data, file->len, NULL, NULL));
+    }
+}
+
 Limit(damage, damage_at_the_start)
 {
     g_auto(Written) written = {0};

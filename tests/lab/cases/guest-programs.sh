@@ -41,6 +41,7 @@ test_a_run_keeps_what_the_operator_allows() { # slow
     kvmprof report --format folded >all.folded 2>notes
     most all.folded 90 'chacha_permute ' '^vm1;entry_SYSCALL_64.*;vfs_read;'
     grep 'no guest tasks:' notes
+    refused 1 'tasks' kvmprof report --sort task
 }
 
 teardown() {

@@ -75,7 +75,7 @@ static bool leave_frame(KpUserWalk *walk, KpFrameRules rules, KpPythonFrames *fr
            kp_user_callers_add(callers, walk->code.program_address);
 }
 
-/* A program stays for its process's life, and so does the C library, which can be run as one. */
+/* A program stays for its process's life, and so does glibc, which can be run as one. */
 static bool can_be_unloaded(const KpProgramFile *file)
 {
     return file && file->image && file->image->header.e_type == ET_DYN &&
@@ -104,8 +104,10 @@ static void append_callers(KpUserWalk *walk, const KpSnapshot *snapshot, KpPytho
             n_before_file = callers->n_addresses - 1;
         file = walk->code.file;
     }
-    /* A library that does not fit the stack may have taken another's place since the sample. */
-    if (walk->is_refuted && file != sampled && can_be_unloaded(file))
+    /* A library that does not fit the stack may have taken another's place since the sample. Two of
+     * its frames can fit by chance, but hardly more. */
+    if (walk->is_refuted && file != sampled && can_be_unloaded(file) &&
+        callers->n_addresses - n_before_file <= 2)
         callers->n_addresses = n_before_file;
 }
 
