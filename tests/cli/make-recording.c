@@ -7,9 +7,9 @@
  *         [SETTING... stack COUNT FRAME... .]...
  *     SETTING: vcpu N | period N | mode MODE | task NAME | pid N | exit REASON | note TEXT |
  *         entered whole|short | program FILE [id TEXT] [unread] | forbids-programs |
- * gives-up-programs | exits COUNT | lost SAMPLES THROTTLES | during FROM TO | ends SECOND |
- * vanishes SECOND | at SECOND | replugs SECOND | unseen SECOND | counter NAME | vitals [processes
- * NAME] [log TEXT] [panics SECOND] [unread PROBLEM]
+ *         gives-up-programs | exits COUNT | lost SAMPLES THROTTLES | during FROM TO |
+ *         ends SECOND | vanishes SECOND | at SECOND | replugs SECOND | unseen SECOND |
+ *         counter NAME | vitals [processes NAME] [log TEXT] [panics SECOND] [unread PROBLEM]
  *
  * `scrap` adds a last interval of 5 ms, with no threads in it.
  * With a VM_INDEX that no VM has, it waits for another VM each second.
