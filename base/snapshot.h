@@ -14,17 +14,21 @@
 /* An offset that the guest's kernel does not have or does not tell. */
 #define KP_NO_OFFSET (~0ULL)
 
+typedef struct {
+    __u64 root; /* The kernel's own tables, so that CR3 and TTBR1 are never needed. */
+    __u64 address_mask;
+    __u16 levels;
+    __u16 page_shift;
+    __u32 address_bits;
+} KpGuestPaging;
+
 /*
  * Where a guest's kernel keeps what a snapshot needs. `per_cpu` has offsets from a CPU's base, and
  * `task` and `mm` have offsets in those structures. All of it comes from the guest: never trust it.
  */
 typedef struct {
-    __u64 page_table_root; /* The kernel's own tables, so that CR3 and TTBR1 are never needed. */
-    __u64 page_address_mask;
-    __u32 page_levels;
-    __u32 page_shift;
-    __u32 address_bits;
-    __u32 irq_stack_is_counted; /* `irq_stack_in_use` is an int that rests at -1, not a bool. */
+    KpGuestPaging paging;
+    __u64 irq_stack_is_counted; /* `irq_stack_in_use` is an int that rests at -1, not a bool. */
     struct {
         __u64 current_task;
         __u64 top_of_stack;

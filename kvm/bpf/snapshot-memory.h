@@ -32,6 +32,7 @@ typedef struct {
 
 typedef struct {
     MemoryCache cache;
+    KpGuestPaging paging;   /* This copy spares each translation a lookup of the guest. */
     __u64 user_page_tables; /* Physical. While it is 0, no user address can be read. */
     bool is_in_tick;        /* Only the first scratch space has this. */
     KpSampleSchedule schedules[KP_SNAPSHOT_EVENTS]; /* Of the events on this CPU. */
@@ -150,18 +151,14 @@ __noinline __u64 virtual_to_vmm(__u32 vm, __u64 address)
     if (page == kept->page)
         return kept->vmm_page + (address - page);
 
-    const KpSnapshotGuest *guest = bpf_map_lookup_elem(&guests, &vm);
-    if (!guest)
-        return 0;
-
-    const KpGuestLayout *layout = &guest->layout;
-    __u64 index_bits = layout->page_shift - 3;
-    __u64 shift = layout->page_shift + index_bits * layout->page_levels;
-    __u64 rest = page & ((1ULL << layout->address_bits) - 1);
-    __u64 next = (__s64)address < 0 ? layout->page_table_root : scratch->user_page_tables;
+    const KpGuestPaging *paging = &scratch->paging;
+    __u64 index_bits = paging->page_shift - 3;
+    __u64 shift = paging->page_shift + index_bits * paging->levels;
+    __u64 rest = page & ((1ULL << paging->address_bits) - 1);
+    __u64 next = (__s64)address < 0 ? paging->root : scratch->user_page_tables;
     if (!next)
         return 0;
-    for (int i = 0; i < MAX_PAGE_LEVELS && shift > layout->page_shift; i++) {
+    for (int i = 0; i < MAX_PAGE_LEVELS && shift > paging->page_shift; i++) {
         shift -= index_bits;
 
         __u64 entry =
@@ -169,7 +166,7 @@ __noinline __u64 virtual_to_vmm(__u32 vm, __u64 address)
         if (!(entry & 1))
             return 0;
         rest &= (1ULL << shift) - 1;
-        next = entry & layout->page_address_mask;
+        next = entry & paging->address_mask;
         if (maps_a_block(entry))
             break;
     }
@@ -207,14 +204,18 @@ __noinline __u64 read_word(__u32 vm, __u64 base, __u64 offset)
     return word >> excess * 8;
 }
 
-/* Appends the rest of the page to the `used_bytes` of the copy. Returns the bytes added. */
-__noinline __u64 copy_page(__u32 vm, __u64 address, __u64 used_bytes)
+/* Appends the page, up to `end`, to the `used_bytes` of the copy. Returns the bytes added. */
+__noinline __u64 copy_page(__u32 vm, __u64 address, __u64 end, __u64 used_bytes)
 {
     Scratch *scratch = get_scratch();
     __u64 source = virtual_to_vmm(vm, address);
     __u64 size_bytes = PAGE_BYTES - address % PAGE_BYTES;
 
-    if (!scratch || !source || used_bytes > KP_SNAPSHOT_STACK_BYTES - PAGE_BYTES)
+    if (end - address < size_bytes)
+        size_bytes = end - address;
+    barrier_var(size_bytes);
+    if (!scratch || !source || size_bytes > PAGE_BYTES ||
+        used_bytes > KP_SNAPSHOT_STACK_BYTES - PAGE_BYTES)
         return 0;
     if (bpf_probe_read_user(scratch->stack + used_bytes, size_bytes, (void *)source))
         return 0;
@@ -227,7 +228,7 @@ __noinline __u64 copy_stack(__u32 vm, __u64 start, __u64 end, __u64 used_bytes)
     __u64 size_bytes = 0;
 
     for (int i = 0; i < KP_GUEST_STACK_BYTES / PAGE_BYTES && start + size_bytes != end; i++) {
-        __u64 copied = copy_page(vm, start + size_bytes, used_bytes + size_bytes);
+        __u64 copied = copy_page(vm, start + size_bytes, end, used_bytes + size_bytes);
 
         if (!copied)
             break;

@@ -50,12 +50,10 @@ __noinline __u64 copy_user_stack(__u32 vm, __u64 start, __u64 end, __u64 used_by
     __u64 size_bytes = 0;
 
     for (int i = 0; i <= KP_SNAPSHOT_STACK_BYTES / PAGE_BYTES; i++) {
-        __u64 copied = copy_page(vm, start + size_bytes, used_bytes + size_bytes);
+        __u64 copied = copy_page(vm, start + size_bytes, end, used_bytes + size_bytes);
 
         size_bytes += copied;
-        if (size_bytes >= end - start)
-            return end - start;
-        if (!copied)
+        if (!copied || start + size_bytes == end)
             break;
     }
     return size_bytes;

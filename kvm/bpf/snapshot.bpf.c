@@ -76,14 +76,16 @@ static __always_inline void read_process(const Cpu *cpu, KpSnapshot *snapshot)
         snapshot->flags |= KP_SNAPSHOT_HAS_TASK;
 }
 
-static __always_inline void read_guest(__u32 vm, struct kvm_vcpu *vcpu, KpSnapshot *snapshot)
+static __always_inline void read_guest(__u32 vm, struct kvm_vcpu *vcpu, Scratch *scratch)
 {
+    KpSnapshot *snapshot = &scratch->snapshot;
     const KpSnapshotGuest *guest = bpf_map_lookup_elem(&guests, &vm);
 
     if (!guest)
         return;
     Cpu cpu = {vm, &guest->layout, per_cpu_base(vcpu, &guest->layout)};
 
+    scratch->paging = guest->layout.paging;
     if (want_tasks)
         read_process(&cpu, snapshot);
     /* Kernel addresses are negative. An address of 0 is unknown, and may be in the kernel too. */
@@ -115,8 +117,9 @@ static __always_inline void output(KpSnapshot *snapshot)
 }
 
 static __always_inline void take(struct bpf_perf_event_data_kern *context, __u32 tid,
-                                 KpSnapshotThread *thread, KpSnapshot *snapshot)
+                                 KpSnapshotThread *thread, Scratch *scratch)
 {
+    KpSnapshot *snapshot = &scratch->snapshot;
     struct task_struct *task = (void *)bpf_get_current_task();
     struct kvm_vcpu *loaded = loaded_vcpu(task);
 
@@ -138,7 +141,7 @@ static __always_inline void take(struct bpf_perf_event_data_kern *context, __u32
     }
     /* A host sample may have interrupted the holder of the lock that a read would take. */
     if (!reads_take_a_lock || snapshot->flags & KP_SNAPSHOT_IN_GUEST)
-        read_guest(thread->vm, vcpu, snapshot);
+        read_guest(thread->vm, vcpu, scratch);
     snapshot->tid = tid;
     snapshot->time_ns = sample_time(context);
     output(snapshot);
@@ -166,7 +169,7 @@ int on_sample(struct bpf_perf_event_data_kern *context)
     bool interrupted_tick = scratch->is_in_tick;
     scratch->is_in_tick = false;
     reset_scratch(scratch);
-    take(context, tid, thread, &scratch->snapshot);
+    take(context, tid, thread, scratch);
     scratch->is_in_tick = interrupted_tick;
     return KEEP_SAMPLE;
 }
@@ -196,6 +199,7 @@ static __always_inline void take_at_tick(Scratch *scratch)
     Cpu cpu = {thread->vm, &guest->layout, per_cpu_base(vcpu, &guest->layout)};
 
     reset_scratch(scratch);
+    scratch->paging = guest->layout.paging;
     __u64 tick = READ_PER_CPU(&cpu, tick_count);
     if (tick == thread->last_tick)
         return;

@@ -118,11 +118,11 @@ void kp_guest_layout_read(KpGuestLayout *layout, const KpLinux *kernel)
 
     kp_btf_member(kernel->btf, "pt_regs", &registers);
     *layout = (KpGuestLayout){
-        .page_table_root = kernel->paging.root.gpa,
-        .page_address_mask = is_x86 ? X86_ADDRESS_MASK : ARM64_ADDRESS_MASK,
-        .page_levels = kernel->paging.levels,
-        .page_shift = kernel->paging.page_shift,
-        .address_bits = kernel->paging.va_bits,
+        .paging = {.root = kernel->paging.root.gpa,
+                   .address_mask = is_x86 ? X86_ADDRESS_MASK : ARM64_ADDRESS_MASK,
+                   .levels = kernel->paging.levels,
+                   .page_shift = kernel->paging.page_shift,
+                   .address_bits = kernel->paging.va_bits},
         .task.stack = member(kernel, "task_struct.stack"),
         .task.mm = member(kernel, "task_struct.mm"),
         .task.tgid = member(kernel, "task_struct.tgid"),
