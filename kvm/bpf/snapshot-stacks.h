@@ -131,7 +131,7 @@ static __always_inline __u64 task_stack_top(const Cpu *cpu)
 {
     __u64 bottom = READ_TASK(cpu, READ_PER_CPU(cpu, current_task), stack);
     /* A stack is at least one page. */
-    __u64 size_bytes = cpu->layout->page_shift == 16 ? 1 << 16 : KP_GUEST_STACK_BYTES;
+    __u64 size_bytes = cpu->layout->paging.page_shift == 16 ? 1 << 16 : KP_GUEST_STACK_BYTES;
 
     return bottom ? bottom + size_bytes : 0;
 }
