@@ -122,8 +122,9 @@ KP_NOTE_ROW(NO_MODULE_NAMES, 0,
             "the guest's kernel has no BTF, so its modules have no names\n"
             "Give --guestkallsyms, or use a kernel that is built with CONFIG_DEBUG_INFO_BTF.")
 KP_NOTE_ROW(GUEST_CODE_CHANGED, 0,
-            "the guest's kernel code changed, as in a reboot, and the samples from that moment "
-            "have no names\nUse --time to look before or after it.")
+            "some of its kernel's samples have no names: their code then changed, as in a reboot, "
+            "or its clock stopped before that could be ruled out\n"
+            "Use --time to look before or after that moment.")
 KP_NOTE_ROW(GUEST_PANICKED, 0,
             "the guest's kernel has panicked, and some samples and exits since then have no names\n"
             "Read its last words with kvmprof vitals --log.")
