@@ -130,8 +130,8 @@ typedef struct {
     bool from_incident;     /* With no range, a capture is summed from when its trouble began. */
     uint64_t slow_exit_ns;  /* Exits that took this long are logged; 0 logs none. */
     /*
-     * A process goes on with the sums of the same VM's earlier one, if that has ended. No VM is then
-     * forgotten, so it is for a file or a single result.
+     * A process goes on with the sums of the same VM's earlier one, if that has ended. No VM is
+     * then forgotten, so it is for a file or a single result.
      */
     bool joins_restarts;
     char **domains; /* Processes that one of these words tells apart are not joined. */
