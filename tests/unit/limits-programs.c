@@ -190,8 +190,10 @@ Limit(program_limits, the_name_of_a_python_function)
     g_autofree char *kept = g_strnfill(512, 'f');
 
     memset(words + NAME + 5, 'f', 600);
-    kp_python_function(&python, &(KpListNode){.item = sizeof(*words) * CODE,
-                                              .check = sizeof(*words) * (FILE_NAME + NAME)});
+    /* The check sums the strings' addresses, the length of the file's name, and the first text. */
+    KpListNode frame = {.item = sizeof(*words) * CODE,
+                        .check = sizeof(*words) * (FILE_NAME + NAME) + 1 + words[NAME + 5]};
+    cr_assert_neq(kp_python_function(&python, &frame), KP_UNKNOWN_PROGRAM_ADDRESS);
     cr_assert_str_eq(((KpRecord *)capture.records->pdata[1])->symbol->name,
                      kp_temporary(g_strconcat("py::", kept, ":j", NULL)));
     kp_runtime_names_free(python.names);
