@@ -7,11 +7,11 @@ trap 'rm -rf "$scratch"' EXIT
 cd "$scratch" || exit
 
 # measure COMMAND: prints the median time and the mean CPU time in milliseconds, and the peak memory
-# in MiB. A command that takes over a second of CPU runs once, and none gets over a minute of it.
+# in MiB. A command that takes over a second of CPU runs once, and none gets over a minute.
 measure() {
     local seconds user system kib
     # shellcheck disable=SC2086 # The command is split into words, as hyperfine does.
-    prlimit --cpu=60 /usr/bin/time -f '%e %U %S %M' -o first $1 >/dev/null 2>&1 || return
+    timeout 60 /usr/bin/time -f '%e %U %S %M' -o first $1 >/dev/null 2>&1 || return
     read -r seconds user system kib <first
     if jq -ne "$user + $system < 1" >/dev/null; then
         hyperfine -N --runs 5 --export-json times.json "$1" >/dev/null 2>&1
