@@ -54,7 +54,7 @@ test_nothing_is_left_behind_however_it_ends() {
     wait_for 20 traces_are "$before"
     if grep -qa $'^sleep.4242' /proc/[0-9]*/cmdline 2>/dev/null; then fail "its command still runs"; fi
 
-    tmux -S tmux.socket new-session -d 'kvmprof top --no-guest-memory'
+    tmux -S tmux.socket new-session -d -x 160 'kvmprof top --no-guest-memory'
     wait_for 30 shows 'vm3 +running'
     tmux -S tmux.socket send-keys Enter
     wait_for 30 shows 'samples of'

@@ -14,7 +14,9 @@ start_unit() {
     wait_for 30 curl -sfo /dev/null http://127.0.0.1:9773/metrics
 }
 
-teardown() {
+teardown() { stop_unit; }
+
+stop_unit() {
     [[ -e /run/systemd/system/$unit ]] || return 0
     journalctl -qu "$unit" -o cat -n 8
     systemctl stop "$unit"
@@ -50,6 +52,8 @@ test_a_quota_of_systemd_is_seen() {
 test_the_unit_serves_blame_and_exits_and_captures() {
     # shellcheck source=tests/lab/cases/monitor.sh
     . /src/tests/lab/cases/monitor.sh
+    # That case has replaced the teardown, which would leave the unit running for the next test.
+    teardown() { stop_unit; }
     start_monitor() {
         start_unit "${@/#captures//var/lib/kvmprof}"
         ln -s /var/lib/kvmprof captures

@@ -50,7 +50,8 @@ test_a_session_domain() {
     check list.json --argjson pid "$vmm_pid" \
         '.vms[] | select(.name == "other") | .pid == $pid and .platform == "libvirt" and (.vcpus | length) == 1'
     "${as_admin[@]}" kvmprof why other --connect qemu:///session --duration 1 --format json >own.json
-    check own.json '.budget.guest > 0.5'
+    # Without BPF or a PMU, nothing tells the guest's time from the host's.
+    check own.json '.budget.undivided > 0.5 and .budget.guest == null and .verdict == null'
     crowd "$vmm_pid"
     finds_its_function_and_neighbour kvmprof
 }
