@@ -53,6 +53,7 @@ test_the_unit_serves_blame_and_exits_and_captures() {
     # shellcheck source=tests/lab/cases/monitor.sh
     . /src/tests/lab/cases/monitor.sh
     # That case has replaced the teardown, which would leave the unit running for the next test.
+    # shellcheck disable=SC2317
     teardown() { stop_unit; }
     start_monitor() {
         start_unit "${@/#captures//var/lib/kvmprof}"
