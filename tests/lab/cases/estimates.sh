@@ -23,7 +23,8 @@ kvm_exits() {
 }
 
 test_keeps_the_count_exact_and_marks_the_rest() { # slow
-    start_load 1 --cpuids 150000
+    # Up to 0.9 s of exits after the last window get no reason, so the storm must last far longer.
+    start_load 1 --cpuids 750000
     local before
     before=$(kvm_exits)
     kvmprof record --pid "$vmm" --no-guest-memory -o storm.data -- \
@@ -32,7 +33,7 @@ test_keeps_the_count_exact_and_marks_the_rest() { # slow
     grep 'are estimates' stderr
     check exits.json --argjson kvm $(($(kvm_exits) - before)) '.estimated and (.vms[0]
         | .count == $kvm and ([.exits[].count] | add) == $kvm
-        and (.exits[0] | (.reason | ascii_downcase) == "cpuid" and .count > 140000 and .halted_s == null))'
+        and (.exits[0] | (.reason | ascii_downcase) == "cpuid" and .count > 700000 and .halted_s == null))'
 }
 
 # The AMD hosts run this, and rare/estimates does.
