@@ -76,7 +76,9 @@ test_debuginfod_names_a_stripped_program() {
     id=$(perf buildid-list -i "$(command -v turn)")
     start 'cp first bare; dd if=/dev/zero of=bare bs=1 seek=60 count=4 conv=notrunc; exec ./bare 100000'
     record
-    most all.folded 90 "^$vm;bare;" ';bare[^;]* [0-9]+$|;.bare. [0-9]+$'
+    # The guest's tick adds kernel frames to a share of the stacks that depends on the emulator's speed.
+    most all.folded 90 "^$vm;bare;" "^$vm;bare;((bare[^;]*|.bare.)[; ])+([0-9]+\$|asm_)"
+    ! grep er_first all.folded || fail 'the guest has no table with these names'
     install -D "$(command -v turn)" "site/buildid/$id/debuginfo"
     busybox httpd -f -p 127.0.0.1:8002 -h site &
     wait_for 10 curl -so /dev/null http://127.0.0.1:8002/
