@@ -214,6 +214,34 @@ Test(guest_programs, a_sample_has_the_code_of_its_moment_after_dlclose_exec_or_e
     assert_name(reader, early, "- -");
 }
 
+Test(guest_programs, the_first_sample_of_a_run_is_named_after_its_process_has_ended)
+{
+    build("brief", "second");
+    build("shell", "lookup");
+    for (int is_old = 0; is_old < 2; is_old++) {
+        SETUP(is_old);
+        GuestProcess parent = guest_add_process(guest, 76);
+        GuestProcess shell = guest_add_process(guest, 75);
+
+        map_library(guest, &process, "brief", 1);
+        map_library(guest, &shell, "shell", 1);
+        *guest_member(guest, shell.snapshot.mm, "mm_struct.start_code") = BASE + KP_PAGE_BYTES;
+
+        KpSnapshot early = SAMPLE("lookup");
+        uint64_t *grandparent =
+            guest_member(guest, parent.snapshot.task, "task_struct.real_parent");
+        *guest_member(guest, early.task, "task_struct.mm") = 0;
+        *guest_member(guest, early.task, "task_struct.real_parent") = parent.snapshot.task;
+        *guest_member(guest, parent.snapshot.task, "task_struct.mm") = 0;
+
+        /* A guest can make its tasks each other's parents. */
+        *grandparent = early.task;
+        assert_name(reader, early, "- -");
+        *grandparent = shell.snapshot.task;
+        assert_name(reader, early, "second brief");
+    }
+}
+
 Test(guest_programs, a_program_that_was_never_seen_running_is_found_by_its_page)
 {
     SETUP(false);

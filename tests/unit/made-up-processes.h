@@ -80,14 +80,14 @@ static inline uint64_t guest_allocate(Guest *guest, uint64_t size_bytes)
 static inline KpBtf *guest_types(bool is_old)
 {
     const char *const structs[][2] = {
-        {"task_struct", "mm tgid group_leader files comm:2"},
+        {"task_struct", "mm tgid group_leader files comm:2 real_parent"},
         {"files_struct", "fdt"},
         {"fdtable", "max_fds fd"},
         {"rb_node", "rb_left rb_right"},
         {"root", is_old ? "rb_node" : "ma_root"},
         {"context", "vdso"},
-        {"mm_struct",
-         is_old ? "mm_rb:root pgd owner context:context" : "mm_mt:root pgd owner context:context"},
+        {"mm_struct", is_old ? "mm_rb:root pgd owner context:context start_code"
+                             : "mm_mt:root pgd owner context:context start_code"},
         {"vm_area_struct",
          "vm_start vm_end vm_mm vm_file vm_pgoff vm_flags anon_vma vm_rb:rb_node"},
         {"path", "dentry"},

@@ -43,6 +43,15 @@ test_processes_that_end_and_leave_their_pid_to_the_next() {
     check report.json '[.vms[0].tasks[] | select(.comm | IN("first", "other")) | .pid] == [5000, 5000]'
 }
 
+# No process that is sampled is still there when the guest is read.
+test_processes_that_live_for_milliseconds() { # slow
+    start 'while :; do ./first 10; done'
+    record
+    kvmprof report --sort comm,mode,symbol --limit 0 --format json >report.json
+    check report.json '.vms[0].symbols | map(select(.comm == "first" and .mode == "guest_user"))
+        | (map(.samples) | add) as $all | $all > 50 and (map(select(.symbol).samples) | add) > 0.98 * $all'
+}
+
 test_code_that_is_replaced_at_its_address() {
     start 'exec ./first 150 map ./other 50'
     record

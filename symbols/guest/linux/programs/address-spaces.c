@@ -440,6 +440,8 @@ bool kp_address_spaces_find(KpAddressSpaces *spaces, const KpSnapshot *snapshot,
 
     if (mapped && spaces->pages)
         kp_page_cache_learn(spaces->pages, &process->paging, &mapped->area, user->ip);
+    else if (spaces->pages)
+        kp_page_cache_learn_from_ancestors(spaces->pages, snapshot->task);
 
     KpProgramFile *sampled = find_sampled_file(spaces, user, &offset);
     bool is_still_there =

@@ -4,6 +4,7 @@
 
 #define MAX_XARRAY_DEPTH 16
 #define MAX_FOLIO_ORDER 13
+#define MAX_ANCESTORS 16
 /* Both architectures align the array of struct page to far more than this. */
 #define PAGE_STRUCTS_ALIGNMENT (UINT64_C(64) << 10)
 
@@ -107,6 +108,22 @@ void kp_page_cache_learn(KpPageCache *pages, const KpPaging *process, const KpAr
         after.address.gpa == before.address.gpa &&
         kp_btf_constant(data->kernel->btf, "PG_uptodate", &pages->uptodate_bit))
         pages->page_structs = first;
+}
+
+void kp_page_cache_learn_from_ancestors(KpPageCache *pages, uint64_t task)
+{
+    KpKernelData *data = pages->data;
+
+    for (int i = 0; task && !pages->page_structs && i <= MAX_ANCESTORS; i++) {
+        uint64_t mm = kp_member_follow(data, task, "task_struct.mm");
+        uint64_t code = kp_member_follow(data, mm, "mm_struct.start_code");
+        KpPaging paging;
+        KpArea area;
+
+        if (kp_process_find_area(data, mm, code, &area) && kp_process_paging(data, mm, &paging))
+            kp_page_cache_learn(pages, &paging, &area, code);
+        task = kp_member_follow(data, task, "task_struct.real_parent");
+    }
 }
 
 static uint64_t read_now(const KpPageCache *pages, uint64_t folio, const char *member)
