@@ -33,6 +33,9 @@ judge() {
 }
 
 @test "any other oops is the kernel's crash, even if a stale int3 follows" {
-    judge 'Oops: 0002 [#1] SMP' 'Code: 89 c5 0f <1f> 44' 'Oops: int3: 0000 [#2] SMP'
-    [[ $status == 0 && $output == *'Oops: 0002'* ]]
+    local title
+    for title in 'Oops: 0002' 'invalid opcode: 0000' 'general protection fault, maybe for address 0x0: 0000'; do
+        judge "$title [#1] SMP" 'int3: 0000 [#2] SMP' 'Code: 89 c5 0f <1f> 44' 'Kernel panic - not syncing'
+        [[ $status == 0 && $output == *"$title"* ]]
+    done
 }

@@ -43,13 +43,14 @@ test_processes_that_end_and_leave_their_pid_to_the_next() {
     check report.json '[.vms[0].tasks[] | select(.comm | IN("first", "other")) | .pid] == [5000, 5000]'
 }
 
-# No process that is sampled is still there when the guest is read.
+# Each has ended when the guest is read. Only the shell that starts them stays, and it rarely runs.
 test_processes_that_live_for_milliseconds() { # slow
     start 'while :; do ./first 10; done'
-    record
+    kvmprof record -d "$vm" --guest-tasks --guest-only -F 250 --duration 2
     kvmprof report --sort comm,mode,symbol --limit 0 --format json >report.json
     check report.json '.vms[0].symbols | map(select(.comm == "first" and .mode == "guest_user"))
-        | (map(.samples) | add) as $all | $all > 50 and (map(select(.symbol).samples) | add) > 0.98 * $all'
+        | (map(.samples) | add) as $all | $all > 50 and (map(select(.symbol).samples) | add) > 0.97 * $all
+        and max_by(.samples).symbol == "inner_first"'
 }
 
 test_code_that_is_replaced_at_its_address() {
@@ -85,7 +86,7 @@ test_debuginfod_names_a_stripped_program() {
     id=$(perf buildid-list -i "$(command -v turn)")
     start 'cp first bare; dd if=/dev/zero of=bare bs=1 seek=60 count=4 conv=notrunc; exec ./bare 100000'
     record
-    # The guest's tick adds kernel frames to a share of the stacks that depends on the emulator's speed.
+    # Every user frame must be unnamed. The kernel frames of an interrupt, from asm_ on, may follow.
     most all.folded 90 "^$vm;bare;" "^$vm;bare;((bare[^;]*|.bare.)[; ])+([0-9]+\$|asm_)"
     ! grep er_first all.folded || fail 'the guest has no table with these names'
     install -D "$(command -v turn)" "site/buildid/$id/debuginfo"

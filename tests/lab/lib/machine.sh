@@ -41,15 +41,15 @@ machine_stop() {
 # A soft lockup is left out: that is how a stuck emulator looks from inside.
 kernel_crashed() {
     local crash
-    crash=$(grep -aE -m 1 -A 40 'Oops|int3: |kernel BUG|BUG: (kernel|unable)|Kernel panic' "$1") || return
+    crash=$(grep -aE -m 1 -A 40 'Oops| \[#[0-9]+\]|kernel BUG|BUG: (kernel|unable)|Kernel panic' "$1") || return
     echo "# ${crash//$'\n'/$'\n'# }"
     ! ran_stale_breakpoint "$crash"
 }
 
-# The kernel puts an int3 (cc) into its code while it switches a tracepoint. QEMU can go on running
-# that int3 after the kernel has removed it, so the dump has another byte before the marked one.
+# The kernel puts an int3 (cc) into its code while it switches a tracepoint. If the dump has
+# another byte before the marked one, QEMU is taken to have run that int3 after its removal.
 ran_stale_breakpoint() {
-    [[ ${1%%$'\n'*} == *'int3: '* && $(grep -m 1 'Code: ' <<<"$1") =~ ([0-9a-f]{2})\ \< ]] &&
+    [[ ${1%%$'\n'*} == *'int3: '*'[#1]'* && $(grep -m 1 'Code: ' <<<"$1") =~ ([0-9a-f]{2})\ \< ]] &&
         [[ ${BASH_REMATCH[1]} != cc ]]
 }
 

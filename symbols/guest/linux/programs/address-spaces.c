@@ -9,6 +9,8 @@
 #define SETTLING_BATCHES 4
 #define MAX_REMEMBERED_AREAS 1024
 #define MAX_SPACES 16384
+/* This bounds the work of each batch in a guest whose page cache can never be read. */
+#define MAX_ANCESTOR_WALKS 32
 
 typedef struct {
     uint64_t batch; /* The last one in which a range was seen with other code; or 0. */
@@ -49,6 +51,7 @@ struct KpAddressSpaces {
     KpRuntimeNames *names;
     GHashTable *spaces; /* By mm. */
     uint64_t batch;
+    unsigned n_ancestor_walks; /* In this batch. */
 };
 
 static void forget_runtimes(KpAddressSpace *space)
@@ -88,6 +91,7 @@ void kp_address_spaces_start_batch(KpAddressSpaces *spaces)
     unsigned kept_batches = g_hash_table_size(spaces->spaces) < MAX_SPACES ? KEPT_BATCHES : 1;
 
     spaces->batch++;
+    spaces->n_ancestor_walks = 0;
     kp_program_files_start_batch(spaces->files);
     kp_runtime_names_start_batch(spaces->names);
     g_hash_table_foreach_remove(spaces->spaces, is_forgotten, GUINT_TO_POINTER(kept_batches));
@@ -440,7 +444,7 @@ bool kp_address_spaces_find(KpAddressSpaces *spaces, const KpSnapshot *snapshot,
 
     if (mapped && spaces->pages)
         kp_page_cache_learn(spaces->pages, &process->paging, &mapped->area, user->ip);
-    else if (spaces->pages)
+    else if (spaces->pages && spaces->n_ancestor_walks++ < MAX_ANCESTOR_WALKS)
         kp_page_cache_learn_from_ancestors(spaces->pages, snapshot->task);
 
     KpProgramFile *sampled = find_sampled_file(spaces, user, &offset);

@@ -31,8 +31,8 @@ bool kp_cached_file_name(KpKernelData *data, uint64_t cache, char name[KP_GUEST_
  * struct page. No variable tells that on every architecture. */
 void kp_page_cache_learn(KpPageCache *pages, const KpPaging *process, const KpArea *area,
                          uint64_t address);
-/* Learns the same from the program of a task or of an ancestor. The task may have ended, or be
- * another one by now, since any process will do. */
+/* Learns the same from the program of a task or of an ancestor. Any process will do, so it does
+ * not matter if `task` has ended or its memory now holds another task. */
 void kp_page_cache_learn_from_ancestors(KpPageCache *pages, uint64_t task);
 /* Copies the 4 KiB at a multiple of that size in a file. False if the guest does not have them. */
 bool kp_page_cache_read(const KpPageCache *pages, uint64_t cache, uint64_t offset, void *buffer);
