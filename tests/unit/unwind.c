@@ -253,6 +253,23 @@ Test(search, chooses_between_pointers_by_what_a_stack_has_shown)
     expect(scene, k.copy + BODY, 0, "entry_SYSCALL_64;dispatch;write;");
 }
 
+/* The pointer of `dispatch` leads to `copy`, or to `write`, which passes the call on by a pointer.
+ */
+Test(search, gives_nothing_where_a_wrapper_may_have_passed_on_a_call_through_a_pointer)
+{
+    g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, ORC_6_4);
+    SceneKernel k = scene_add_kernel(scene);
+
+    scene_finish(scene);
+    scene_enter(scene, &k, 0);
+    scene_push(scene, scene_call(scene, k.dispatch + 32, 0), 16);
+    expect(scene, k.copy + BODY, 0, "entry_SYSCALL_64;dispatch;");
+    scene_enter(scene, &k, 0);
+    scene_push(scene, scene_call(scene, k.dispatch + 32, 0), 64);
+    scene_push(scene, scene_call(scene, k.write + 32, 0), 16);
+    expect(scene, k.copy + BODY, 0, "?");
+}
+
 /* `outer` pushes RBX, calls `leaf` from its 32nd byte, and later pops RBX and jumps to `leaf`. */
 static uint64_t call_leaf_that_is_also_jumped_to(Scene *scene, const SceneKernel *k)
 {

@@ -201,7 +201,10 @@ static void compare_nested(const Search *search, Chain *deep, Chain *shallow, ui
             n_popped < (shallow->is_attested ? 0 : 1) ||
             (!shallow->was_seen && kp_calls_end_in_return(unwinder->calls, inner));
     } else {
-        deep->is_ruled_out |= shallow->is_attested && !deep->is_attested;
+        /* A pointer that has led to the sampled function can also lead to a wrapper of it. */
+        deep->is_ruled_out |=
+            !deep->is_attested && kp_calls_link(unwinder->calls, shallow->callers.addresses[0],
+                                                sampled) == KP_LINK_DIRECT;
         shallow->is_ruled_out |= deep->is_attested && !shallow->is_attested;
     }
 }
