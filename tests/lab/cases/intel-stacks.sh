@@ -23,7 +23,7 @@ expect_right_ticks() {
 }
 
 test_kernel_stacks_are_complete_and_none_is_wrong() {
-    expect_right_stacks vm3 1000
+    expect_right_stacks vm3 2000
 }
 
 test_ticks_give_the_registers_of_user_mode() { # slow
