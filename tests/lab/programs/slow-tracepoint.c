@@ -12,7 +12,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define N_CLOCK_READS 500
+#define N_CLOCK_READS 1000
 
 int main(int argc, char **argv)
 {
