@@ -11,6 +11,8 @@ driver() {
 setup_file() {
     command -v chromedriver >/dev/null || return 0
     cd "$BATS_FILE_TMPDIR" || return
+    # The loop below can read the log before the background shell has created it.
+    : >driver.log
     setsid chromedriver --port=0 >driver.log 2>&1 3>&- &
     export DRIVER_PID=$!
     local port flags=(--headless --disable-{gpu,quic,sync,background-networking,component-update}
