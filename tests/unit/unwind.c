@@ -160,6 +160,15 @@ Test(orc, stops_at_a_stack_that_loops)
     expect(scene, k.interrupt + BODY, pt_regs, "?asm_sysvec;");
 }
 
+/* A system call in which `dispatch` calls `copy` through a pointer, or `write`, which does so. */
+static void call_copy_by_pointers(Scene *scene, const SceneKernel *k, bool by_way_of_write)
+{
+    scene_enter(scene, k, 0);
+    if (by_way_of_write)
+        scene_push(scene, scene_call(scene, k->dispatch + 32, 0), 64);
+    scene_push(scene, scene_call(scene, (by_way_of_write ? k->write : k->dispatch) + 32, 0), 16);
+}
+
 Test(search, gives_nothing_where_two_chains_fit)
 {
     g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, ORC_6_4);
@@ -228,8 +237,7 @@ Test(search, gives_nothing_once_the_pointer_has_been_seen_to_lead_there)
     SceneKernel k = scene_add_kernel(scene);
 
     scene_finish(scene);
-    scene_enter(scene, &k, 0);
-    scene_push(scene, scene_call(scene, k.dispatch + 32, 0), 16);
+    call_copy_by_pointers(scene, &k, false);
     expect(scene, k.copy + BODY, 0, "entry_SYSCALL_64;dispatch;");
     call_copy(scene, &k, k.write, 0);
     expect(scene, k.copy + BODY, 0, "?");
@@ -242,9 +250,7 @@ Test(search, chooses_between_pointers_by_what_a_stack_has_shown)
     SceneKernel k = scene_add_kernel(scene);
 
     scene_finish(scene);
-    scene_enter(scene, &k, 0);
-    scene_push(scene, scene_call(scene, k.dispatch + 32, 0), 64);
-    scene_push(scene, scene_call(scene, k.write + 32, 0), 16);
+    call_copy_by_pointers(scene, &k, true);
     expect(scene, k.copy + BODY, 0, "?");
 
     uint64_t place = scene_push(scene, scene_call(scene, k.copy + 32, k.handler), 24);
@@ -253,20 +259,15 @@ Test(search, chooses_between_pointers_by_what_a_stack_has_shown)
     expect(scene, k.copy + BODY, 0, "entry_SYSCALL_64;dispatch;write;");
 }
 
-/* The pointer of `dispatch` leads to `copy`, or to `write`, which passes the call on by a pointer.
- */
 Test(search, gives_nothing_where_a_wrapper_may_have_passed_on_a_call_through_a_pointer)
 {
     g_autoptr(Scene) scene = scene_new(KP_MACHINE_X86_64, ORC_6_4);
     SceneKernel k = scene_add_kernel(scene);
 
     scene_finish(scene);
-    scene_enter(scene, &k, 0);
-    scene_push(scene, scene_call(scene, k.dispatch + 32, 0), 16);
+    call_copy_by_pointers(scene, &k, false);
     expect(scene, k.copy + BODY, 0, "entry_SYSCALL_64;dispatch;");
-    scene_enter(scene, &k, 0);
-    scene_push(scene, scene_call(scene, k.dispatch + 32, 0), 64);
-    scene_push(scene, scene_call(scene, k.write + 32, 0), 16);
+    call_copy_by_pointers(scene, &k, true);
     expect(scene, k.copy + BODY, 0, "?");
 }
 
